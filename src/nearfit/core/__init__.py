@@ -1,0 +1,1 @@
+"""What every model shares: the fit protocol, selection, compilation and threads."""

@@ -1,0 +1,1 @@
+"""Arrays, dates and data frames in; one validated float64 sample out."""

@@ -1,0 +1,40 @@
+"""The size of a column, for tolerances that do not depend on its units."""
+
+import functools
+
+import numpy as np
+
+from nearfit.data.arrays import Floats, Indices
+
+_SOME = 1024
+
+
+@functools.lru_cache(maxsize=8)
+def _scattered(count: int) -> Indices:
+    """Steps of the golden ratio, which fall in with no period in the data."""
+    return (np.arange(_SOME) * 0.6180339887498949 % 1 * count).astype(np.intp)
+
+
+def subsample(values: Floats) -> Floats:
+    """About a thousand of the values, the same ones every time."""
+    return values if values.size <= _SOME else values[_scattered(values.size)]
+
+
+def spread(y: Floats) -> float:
+    """The interquartile range or, if that is zero, the median of the non-zero distances from the median."""
+    ordered, last = np.sort(y), y.size - 1
+    low, middle, high = (
+        ordered[int(at)] + at % 1 * (ordered[min(int(at) + 1, last)] - ordered[int(at)])
+        for at in (last / 4, last / 2, 3 * last / 4)
+    )
+    if high > low:
+        return float(high - low)
+    distances = np.abs(y[y != middle] - middle)
+    return float(np.median(distances)) if distances.size else 0.0
+
+
+def centre_and_spread(y: Floats) -> tuple[float, float]:
+    """A middling value of y, and its spread to within sampling error."""
+    some = np.sort(subsample(y))
+    low, middle, high = (some[int(share * some.size)] for share in (0.3, 0.5, 0.7))
+    return float(middle), spread(some if high > low else y)

@@ -1,0 +1,1 @@
+"""Local regression: bandwidths, the solve, robustness and inference, above the engines."""

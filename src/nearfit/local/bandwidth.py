@@ -1,0 +1,79 @@
+"""The two ways to size a window: by a width, or by a number of rows."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from nearfit.core.jit import kernel
+from nearfit.core.threads import blocks, in_parallel
+from nearfit.data.arrays import Floats
+
+
+@kernel
+def _kth_distances(x: Floats, at: Floats, k: int, first: int, distances: Floats) -> None:
+    for i in range(at.size):
+        for stride in 256, 1:  # the k nearest rows are consecutive, and move right with the query
+            while (
+                first + stride - 1 + k < x.size
+                and at[i] - x[first + stride - 1] > x[first + stride - 1 + k] - at[i]
+            ):
+                first += stride
+        distances[i] = max(at[i] - x[first], x[first + k - 1] - at[i])
+
+
+def kth_distance(x: Floats, at: Floats, k: int) -> Floats:
+    """The distance from each query to its k-th nearest x, or its farthest if there are fewer. Both are sorted."""
+    k, distances = min(k, x.size), np.empty(at.size)
+
+    def measure(part: slice) -> None:
+        first = max(int(np.searchsorted(x, at[part.start])) - k, 0)
+        _kth_distances(x, at[part], k, first, distances[part])
+
+    in_parallel(measure, blocks(at.size, 1 << 15))
+    return distances
+
+
+class Bandwidth(Protocol):
+    @property
+    def usual(self) -> float | None:
+        """The bandwidth that most queries share, if there is one."""
+
+    def at(self, queries: Floats) -> Floats:
+        """The bandwidth at each of some ascending queries."""
+
+    def widened(self, queries: Floats, rows: Floats, points: Floats, terms: int) -> Floats:
+        """The same where only these rows, at these distinct points, still have weight."""
+
+
+@dataclass(frozen=True, eq=False)
+class Width:
+    """`usual`, or `share` of the distance to the k-th nearest of `points` where that is more."""
+
+    usual: float
+    neighbors: int | None
+    share: float
+    points: Floats
+
+    def at(self, queries: Floats) -> Floats:
+        if self.neighbors is None:
+            return np.full(queries.size, self.usual)
+        return np.maximum(self.usual, self.share * kth_distance(self.points, queries, self.neighbors))
+
+    def widened(self, queries: Floats, rows: Floats, points: Floats, terms: int) -> Floats:
+        return np.maximum(self.usual, kth_distance(points, queries, max(self.neighbors or 0, 2 * terms)))
+
+
+@dataclass(frozen=True, eq=False)
+class Nearest:
+    """The distance to the k-th nearest of `rows`, in which ties count."""
+
+    k: int
+    rows: Floats
+    usual = None
+
+    def at(self, queries: Floats) -> Floats:
+        return kth_distance(self.rows, queries, self.k)
+
+    def widened(self, queries: Floats, rows: Floats, points: Floats, terms: int) -> Floats:
+        return kth_distance(rows, queries, self.k)

@@ -1,0 +1,1 @@
+"""Engines turn rows and windows into weighted sums. `sums.py` holds their common interface."""

@@ -1,0 +1,152 @@
+"""The cells engine: many rows are replaced by 16 weighted stand-in points.
+
+A cell caches Σ c·Tⱼ(t) over its rows, for every column c and the Chebyshev polynomials T₀ to T₁₅. Its stand-ins
+have the same sums, so they give the same total as the rows for any function that is nearly a polynomial on the
+cell, such as a kernel that is wider than the cell. The direct engine then visits stand-ins in place of rows.
+
+Cells come in two arrangements: a grid, which needs no sorting and whose sums add over chunks, and a binary tree
+over sorted points, which serves every bandwidth and kernel.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearfit.core.jit import helper, kernel
+from nearfit.core.lanes import load, splat, store
+from nearfit.core.threads import blocks, in_parallel
+from nearfit.data.arrays import Floats, Indices, Mask
+from nearfit.local.engines.chebyshev import FROM_NODES, NODES, ORDER, Grid, locate, polynomials
+from nearfit.local.engines.sums import Points
+
+_CHUNK = 1 << 17  # rows to a task
+
+
+def _are_solid(moments: Floats) -> Mask:
+    """Whether the weight is spread over each cell, so that no quartic is far smaller at its rows than between.
+
+    Stand-ins of a solid cell are as accurate as its rows in any least-squares sum. Those of a hollow one (tight
+    clusters, few ties, one dominant weight) would drown small differences in rounding, and are never used.
+    """
+    a, b = np.ogrid[:5, :5]
+    with np.errstate(all="ignore"):
+        gram = (moments.T[a + b] + moments.T[abs(a - b)]) / (2 * moments[:, 0])  # 2·TₐTᵦ = Tₐ₊ᵦ + Tₐ₋ᵦ
+        solid: Mask = moments[:, 0] > 0
+        while len(gram) > 1:
+            gram = gram[1:, 1:] - gram[1:, :1] * (gram[:1, 1:] / gram[0, 0])
+            solid &= gram[0, 0] > 1e-3
+    return solid
+
+
+@helper
+def _to_stand_ins(moments: Floats, stand_ins: Floats, cell: int) -> None:
+    for column in range(moments.shape[1]):
+        weights = splat(0.0, ORDER)
+        for j in range(ORDER):
+            weights += moments[cell, column, j] * load(FROM_NODES, (j, 0), ORDER)
+        store(stand_ins, (cell, column, 0), weights)
+
+
+class Tree(NamedTuple):
+    """The cell that spans `size` leaves from leaf `first` has the number 2·first + size - 1."""
+
+    leaf: int  # points in a leaf
+    cells: Floats  # [cell, (centre, half-width)]; a hollow cell is infinitely wide
+    stand_ins: Floats  # [cell, column, node]
+
+
+NO_TREE = Tree(0, np.empty((0, 2)), np.empty((0, 0, ORDER)))
+
+
+@kernel
+def _grow(x: Floats, columns: Floats, leaf: int, cells: Floats, stand_ins: Floats, moments: Floats,
+          size: int, start: int, stop: int) -> None:  # fmt: skip
+    """Summarise the cells between two leaves, from `size` leaves up: leaves from rows, the rest from their halves."""
+    while size <= stop - start:
+        for first in range(start, stop - size + 1, size):
+            cell, low, high = 2 * first + size - 1, first * leaf, (first + size) * leaf
+            half = (x[high - 1] - x[low]) / 2
+            centre = x[low] + half
+            cells[cell, 0], cells[cell, 1] = centre, half
+            for column in range(0, columns.shape[0], 2):
+                one = other = splat(0.0, ORDER)
+                if size == 1:
+                    for i in range(low, high):
+                        terms = polynomials((x[i] - centre) / half)
+                        one += columns[column, i] * terms
+                        other += columns[column + 1, i] * terms
+                else:
+                    for i in range(2 * ORDER):
+                        child, node = cell - size // 2 + size * (i // ORDER), i % ORDER
+                        terms = polynomials((cells[child, 0] - centre + cells[child, 1] * NODES[node]) / half)
+                        one += stand_ins[child, column, node] * terms
+                        other += stand_ins[child, column + 1, node] * terms
+                store(moments, (cell, column, 0), one)
+                store(moments, (cell, column + 1, 0), other)
+            _to_stand_ins(moments, stand_ins, cell)
+        size *= 2
+
+
+def grow_tree(points: Points) -> Tree:
+    """Cells for every aligned run of 2ᵏ leaves."""
+    leaf = 32 if points.x.size <= 1 << 16 else 128  # small leaves speed up queries, large ones the building
+    leaves, branch = points.x.size // leaf, _CHUNK // leaf
+    cells = np.zeros((2 * leaves, 2))
+    stand_ins, moments = np.zeros((2, 2 * leaves, len(points.columns), ORDER))
+    arrays = points.x, points.columns, leaf, cells, stand_ins, moments
+    in_parallel(lambda part: _grow(*arrays, 1, part.start, part.stop), blocks(leaves, branch))
+    _grow(*arrays, 2 * branch, 0, leaves)
+    cells[~_are_solid(moments[:, 0]), 1] = np.inf
+    return Tree(leaf, cells, stand_ins)
+
+
+@kernel
+def _add_to_grid(x: Floats, y: Floats, weights: Floats, centre: float, low: float, width: float,
+                 moments: Floats, counts: Indices) -> float:  # fmt: skip
+    """Add rows to their cells' moments, and return Σ|w·y|. No weights means weights of 1."""
+    magnitude = 0.0
+    for i in range(x.size):
+        cell, t = locate(x[i], low, width, counts.size - 1)
+        w = weights[i] if weights.size else 1.0
+        wy, terms = w * (y[i] - centre), polynomials(t)
+        store(moments, (cell, 0, 0), load(moments, (cell, 0, 0), ORDER) + w * terms)
+        store(moments, (cell, 1, 0), load(moments, (cell, 1, 0), ORDER) + wy * terms)
+        counts[cell] += 1
+        magnitude += abs(wy)
+    return magnitude
+
+
+@kernel
+def _find_rows(x: Floats, low: float, width: float, wanted: Mask, found: Mask) -> None:
+    for i in range(x.size):
+        found[i] = wanted[locate(x[i], low, width, wanted.size - 1)[0]]
+
+
+def summarise_on_grid(
+    x: Floats, y: Floats, weights: Floats | None, centre: float, grid: Grid
+) -> tuple[Points, Indices, float]:
+    """Stand-ins for the crowded, solid cells of unsorted rows; the rows that they leave out; and Σ|w·y|."""
+
+    def summarise(part: slice) -> tuple[Floats, Indices, float]:
+        moments, counts = np.zeros((grid.cells + 1, 2, ORDER)), np.zeros(grid.cells + 1, np.intp)
+        w = np.empty(0) if weights is None else weights[part]
+        return (
+            moments,
+            counts,
+            _add_to_grid(x[part], y[part], w, centre, grid.low, grid.width, moments, counts),
+        )
+
+    parts = blocks(x.size, max(_CHUNK, 64 * grid.cells))
+    moments, counts, magnitudes = (
+        np.sum(each, axis=0) for each in zip(*in_parallel(summarise, parts), strict=True)
+    )
+    crowded = np.flatnonzero(counts[:-1] >= 2 * ORDER)
+    used = crowded[_are_solid(moments[crowded, 0])]
+    columns = np.einsum("icj,jn->cin", moments[used], FROM_NODES).reshape(2, -1)
+    stand_ins = Points(grid.nodes(used).ravel(), columns, np.full(columns.shape[1], grid.width / 2))
+
+    loose, found = counts > 0, np.zeros(x.size, np.bool_)
+    loose[used] = False
+    if loose.any():
+        in_parallel(lambda part: _find_rows(x[part], grid.low, grid.width, loose, found[part]), parts)
+    return stand_ins, np.flatnonzero(found), float(magnitudes)

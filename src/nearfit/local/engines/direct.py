@@ -1,0 +1,277 @@
+"""The direct engine: the definition, one query at a time.
+
+It visits every row that carries weight, or the stand-ins of a tree's cells where those are as good. Its basis is
+Newton's, φₐ₊₁ = φₐ·(x - knotₐ), with each knot at the point that weighs most in Σ K·w·φₐ². That is Gaussian
+elimination with row pivoting (Peters and Wilkinson, 1970): the sums stay well conditioned across gaps, tight
+clusters and weights of any size, and a term that the window cannot determine vanishes exactly.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from nearfit.core.jit import helper, kernel
+from nearfit.core.lanes import exp, load, load_first, splat, store, total, where
+from nearfit.core.threads import blocks, in_parallel
+from nearfit.data.arrays import Bits, Floats, Indices
+from nearfit.local.engines.cells import Tree
+from nearfit.local.engines.chebyshev import NODES, ORDER
+from nearfit.local.engines.sums import (
+    RIM,
+    Flag,
+    Kernel,
+    Points,
+    Sums,
+    Task,
+    Windows,
+    compact_weight,
+    compiled_reach,
+    padded,
+)
+
+_WIDTH = 8
+_BLOCK = 256  # queries to a task
+
+# Gaussian weights are taken relative to the anchor, the farthest of the degree + 1 nearest points. Nearer points
+# that outweigh it by e¹⁴⁰ are interpolated whatever their weight, and points e³⁰⁰ times lighter decide nothing.
+_HEAVIEST = 140.0
+DEEPEST = 300.0
+
+_LOW, _HOLE_LOW, _HOLE_HIGH, _HIGH = range(4)  # a window is the points from low to high, less its hole
+_ANCHOR, _SHIFT, _SHARPNESS, _RADIUS = range(4)  # shift = anchor - query; sharpness = 1/bandwidth
+_OFFSET, _WEIGHT, _COLUMNS = range(3)  # rows of the work array; the basis follows the columns
+_EMPTY_WINDOW, _LOWER_DEGREE = int(Flag.EMPTY_WINDOW), int(Flag.LOWER_DEGREE)
+
+
+@helper
+def _count_below(x: Floats, bound: float, inclusive: bool) -> int:
+    low, high = 0, x.size
+    while low < high:
+        middle = (low + high) // 2
+        below = (x[middle] < bound) | (inclusive & (x[middle] == bound))
+        low, high = (middle + 1 if below else low), (high if below else middle)
+    return low
+
+
+@kernel
+def _frame(x: Floats, at: Floats, bandwidth: Floats, trim: float, holes: Floats, degree: int, depth: float,
+           bounds: Indices, frames: Floats, flags: Bits) -> None:  # fmt: skip
+    """Find each query's points and anchor. The Gaussian kernel has a `trim` of 0: it ends e^depth below the anchor."""
+    for i in range(at.size):
+        query, sharpness = at[i], 1 / bandwidth[i]
+        hole_low = _count_below(x, holes[i, 0] if holes.size else query, False)
+        hole_high = _count_below(x, holes[i, 1], True) if holes.size else hole_low
+        low, high, anchor = hole_low, hole_high, query
+        for _ in range(1 if trim else degree + 1):
+            if low > 0 and (high == x.size or query - x[low - 1] <= x[high] - query):
+                low, anchor = low - 1, x[low - 1]
+            elif high < x.size:
+                high, anchor = high + 1, x[high]
+        distance, radius = abs(anchor - query), compiled_reach(query, bandwidth[i], trim)
+        if not trim:
+            radius = math.hypot(distance, bandwidth[i] * math.sqrt(2 * depth))
+        elif (
+            not query - radius < anchor < query + radius
+        ):  # no point has weight, so the nearest ones weigh equally
+            radius, sharpness, flags[i] = distance + RIM * (abs(query) + distance), 0.0, _EMPTY_WINDOW
+        bounds[i, _LOW] = min(low, _count_below(x, query - radius, True))
+        bounds[i, _HIGH] = max(high, _count_below(x, query + radius, False))
+        bounds[i, _HOLE_LOW], bounds[i, _HOLE_HIGH] = hole_low, hole_high
+        frames[i, _ANCHOR], frames[i, _SHIFT] = anchor, anchor - query
+        frames[i, _SHARPNESS], frames[i, _RADIUS] = sharpness, radius
+
+
+@helper
+def _stands_in(distance: float, half: float, anchor: float, compact: bool, depth: float) -> bool:
+    """Whether the kernel is a polynomial on a cell, to 1e-13 or to e^-depth. Lengths are in bandwidths."""
+    if compact:  # near the rim, rounding at one end of the cell would drown the weights at the other
+        return half <= 1 / 8 and distance + 3 * half <= 1
+    near = max(distance - half, 0.0)
+    slack = max((near * near - anchor * anchor) / 2 - depth + 30, 0.0) / ORDER
+    # The relative error of interpolating the Gaussian is about (half·√(distance² + 9)/13)¹⁶.
+    return half * math.sqrt(distance * distance + 9) <= 2 * (1 + slack + slack * slack / 2)
+
+
+@helper
+def _gather(x: Floats, columns: Floats, leaf: int, cells: Floats, stand_ins: Floats, start: int, stop: int,
+            anchor: float, shift: float, sharpness: float, compact: bool, depth: float,
+            work: Floats, count: int) -> int:  # fmt: skip
+    """Append points `start` to `stop` to `work`, as the largest cells that may stand in. Return the new count."""
+    while start < stop:
+        size = 0
+        if leaf and start % leaf == 0:
+            first = start // leaf
+            size = first & -first if first else 1 << 30
+            while size:
+                if start + size * leaf <= stop:
+                    cell = 2 * first + size - 1
+                    offset, half = cells[cell, 0] - anchor, cells[cell, 1]
+                    distance = abs(offset + shift) * sharpness
+                    if half < np.inf and _stands_in(
+                        distance, half * sharpness, shift * sharpness, compact, depth
+                    ):
+                        break
+                size //= 2
+        end = start + size * leaf if size else min(stop, start - start % leaf + leaf) if leaf else stop
+        added = ORDER if size else end - start
+        if count + added + _WIDTH <= work.shape[1]:
+            if size:
+                store(work, (_OFFSET, count), offset + half * load(NODES, 0, ORDER))
+                for column in range(columns.shape[0]):
+                    store(work, (_COLUMNS + column, count), load(stand_ins, (cell, column, 0), ORDER))
+            else:
+                for k in range(0, added, _WIDTH):
+                    left = added - k
+                    store(work, (_OFFSET, count + k), load_first(x, start + k, _WIDTH, left) - anchor)
+                    for column in range(columns.shape[0]):
+                        values = load_first(columns, (column, start + k), _WIDTH, left)
+                        store(work, (_COLUMNS + column, count + k), values)
+        start, count = end, count + added
+    return count
+
+
+@helper
+def _weigh(work: Floats, count: int, shift: float, sharpness: float, inner: int, outer: int) -> float:
+    """Fill in the kernel weights, and return the weight at the query itself."""
+    for k in range(0, count, _WIDTH):
+        offset = load(work, (_OFFSET, k), _WIDTH)
+        if inner:
+            weight = compact_weight((offset + shift) * sharpness, inner, outer)
+        else:  # (anchor's distance² - distance²)/2, factored so that nothing cancels far from the data
+            exponent = offset * sharpness * ((offset + 2 * shift) * (-sharpness / 2))
+            exponent = where(exponent > -2 * DEEPEST, exponent, where(abs(offset) > 0, -2 * DEEPEST, 0.0))
+            weight = exp(where(exponent < _HEAVIEST, exponent, _HEAVIEST))
+        store(work, (_WEIGHT, k), weight)
+    return 1.0 if inner else math.exp(min((shift * sharpness) * (shift * sharpness) / 2, _HEAVIEST))
+
+
+@helper
+def _heaviest(work: Floats, count: int, term: int) -> float:
+    """The offset of the point with the largest K·w·φ², or NaN if φ vanishes at them all."""
+    largest, place = splat(0.0, _WIDTH), splat(np.nan, _WIDTH)
+    for k in range(0, count, _WIDTH):
+        phi = load(work, (term, k), _WIDTH)
+        mass = load(work, (_WEIGHT, k), _WIDTH) * load(work, (_COLUMNS, k), _WIDTH) * phi * phi
+        place = where(mass > largest, load(work, (_OFFSET, k), _WIDTH), place)
+        largest = where(mass > largest, mass, largest)
+    best = 0
+    for lane in range(_WIDTH):
+        best = lane if largest[lane] > largest[best] else best
+    return float(place[best])
+
+
+@kernel
+def _sum_windows(x: Floats, columns: Floats, leaf: int, cells: Floats, stand_ins: Floats, bounds: Indices,
+                 frames: Floats, unit: Floats, inner: int, outer: int, depth: float, slots: Indices, work: Floats,
+                 sums: Floats, basis: Floats, peak: Floats, flags: Bits) -> int:  # fmt: skip
+    """Fill in the sums and return 0, or return the room that `work` would need."""
+    terms, phi = len(slots), _COLUMNS + columns.shape[0]
+    knots = phi + terms
+    for i in range(len(bounds)):
+        anchor, shift, sharpness = frames[i, _ANCHOR], frames[i, _SHIFT], frames[i, _SHARPNESS]
+        count = 0
+        for side in range(2):
+            count = _gather(x, columns, leaf, cells, stand_ins, bounds[i, 2 * side], bounds[i, 2 * side + 1],
+                            anchor, shift, sharpness, inner > 0, depth, work, count)  # fmt: skip
+        if count + _WIDTH > work.shape[1]:
+            return count + _WIDTH
+        for row in range(phi):
+            store(work, (row, count), splat(0.0, _WIDTH))
+        peak[i] = _weigh(work, count, shift, sharpness, inner, outer)
+
+        scale, rank = 1 / unit[i], 0
+        basis[0, 0, i] = 1.0
+        while rank < terms:
+            knot = _heaviest(work, count, phi + rank)
+            for a in range(rank):
+                if abs(knot - work[knots, a]) <= RIM * abs(anchor + knot):
+                    knot = np.nan
+            if knot != knot:
+                flags[i] |= _LOWER_DEGREE
+                break
+            work[knots, rank] = knot
+            rank += 1
+            if rank < terms:
+                for k in range(0, count, _WIDTH):
+                    factor = (load(work, (_OFFSET, k), _WIDTH) - knot) * scale
+                    store(work, (phi + rank, k), load(work, (phi + rank - 1, k), _WIDTH) * factor)
+                basis[rank, 0, i] = 0.0
+                for j in range(rank):
+                    basis[rank, j, i] -= (knot + shift) * scale * basis[rank - 1, j, i]
+                    basis[rank, j + 1, i] = basis[rank - 1, j, i]
+
+        for column in range(columns.shape[0]):
+            for a in range(1 if column == 1 else rank):
+                for b in range(a, rank):
+                    running = splat(0.0, _WIDTH)
+                    for k in range(0, count, _WIDTH):
+                        weight = load(work, (_WEIGHT, k), _WIDTH)
+                        value = weight * load(work, (_COLUMNS + column, k), _WIDTH)
+                        product = load(work, (phi + a, k), _WIDTH) * load(work, (phi + b, k), _WIDTH)
+                        running += (value * weight if column > 1 else value) * product
+                    sums[column, slots[a, b], i] = total(running)
+    return 0
+
+
+def plan(points: Points, windows: Windows, shape: Kernel, degree: int, depth: float,
+         tree_for: Callable[[int], Tree]) -> list[Task]:  # fmt: skip
+    """Tasks for points of positive weight. `tree_for` is told how many rows the windows hold in all.
+
+    Gaussian weights below e^-depth of the anchor's are left out, and counted as error unless `depth` is DEEPEST.
+    """
+    count, terms, x = windows.at.size, degree + 1, points.x
+    bounds, frames, flags = np.empty((count, 4), np.intp), np.empty((count, 4)), np.zeros(count, np.uint8)
+    trim = shape.trim if shape.compact else 0.0
+    holes = np.empty((0, 2)) if windows.holes is None else windows.holes
+
+    def frame(part: slice) -> None:
+        _frame(x, windows.at[part], windows.bandwidth[part], trim, holes[part], degree, depth,
+               bounds[part], frames[part], flags[part])  # fmt: skip
+
+    in_parallel(frame, blocks(count, 64 * _BLOCK))
+    low, high = bounds[:, _LOW], bounds[:, _HIGH]
+    tree, slots = tree_for(int((high - low).sum())), _slots(terms)
+    extent = x[high - 1] - x[low]
+    unit = np.where(extent > 0, extent, 1.0)
+    error = np.zeros(count) if shape.compact else _gaussian_error(points, bounds, frames, unit, degree, depth)
+
+    def task(part: slice) -> Task:
+        size = part.stop - part.start
+        sums = np.zeros((len(points.columns), slots[-1, -1] + 2, padded(size)))
+        basis, peak = np.zeros((terms, terms, padded(size))), np.ones(padded(size))
+        room = 1024
+        while room:
+            work = np.ones((_COLUMNS + len(points.columns) + terms + 1, padded(2 * room)))
+            room = _sum_windows(x, points.columns, *tree, bounds[part], frames[part], unit[part], shape.inner,
+                                shape.outer, depth, slots, work, sums, basis, peak, flags[part])  # fmt: skip
+        if not shape.compact:
+            sums[:, -1, :size] = np.multiply.outer(points.magnitudes, error[part])
+        yield Sums(part, sums, slots, basis, unit[part], peak, flags[part])
+
+    return [task(part) for part in blocks(count, _BLOCK)]
+
+
+@functools.cache
+def _slots(terms: int) -> Indices:
+    slots = np.empty((terms, terms), np.intp)
+    a, b = np.triu_indices(terms)
+    slots[a, b] = slots[b, a] = np.arange(a.size)
+    return slots
+
+
+def _gaussian_error(
+    points: Points, bounds: Indices, frames: Floats, unit: Floats, degree: int, depth: float
+) -> Floats:
+    """A bound on what each window omits, as a share of the magnitude of a whole column."""
+    radius = frames[:, _RADIUS]
+    largest_factor = np.clip(np.minimum(2 * radius, points.x[-1] - points.x[0]) / unit, 1, 1e20)
+    error: Floats = largest_factor ** (2 * degree) * (math.exp(-depth) if depth < DEEPEST else 0)
+    if points.grain is not None:  # far out, the kernel is too steep for stand-ins that cannot be opened
+        steepness = radius * frames[:, _SHARPNESS] * frames[:, _SHARPNESS]
+        before = np.append(0, np.cumsum(points.grain > 0))
+        error[(steepness * points.grain.max() > 2) & (before[bounds[:, _HIGH]] > before[bounds[:, _LOW]])] = (
+            1e200
+        )
+    return error

@@ -1,0 +1,131 @@
+"""What engines are given, and what they return.
+
+A local fit minimises Σ K·w·(y - θᵀφ(x))² around each query, for kernel weights K and a polynomial basis φ.
+An engine never solves that problem. It takes points that carry columns of values, and returns for each query
+
+    column 0, w:                Σ K·w·φₐ·φᵦ
+    column 1, w·y:              Σ K·w·y·φₐ
+    columns 2 and 3, if given:  Σ K²·c·φₐ·φᵦ      (for variances)
+
+in any basis that it likes, with an estimate of its own error. These sums are linear in the columns, so rows may
+be merged, summarised or gathered from chunks before an engine sees them, and nothing in `Sums` depends on the
+number of predictors.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntFlag
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from nearfit.core.jit import helper
+from nearfit.core.lanes import Lanes
+from nearfit.data.arrays import Bits, Floats, Indices
+
+LANES = 16  # queries solved at once; arrays of sums are padded to a multiple of it
+EPSILON = float(np.finfo(np.float64).eps)
+RIM = 4 * EPSILON  # positions this close, relative to their size, differ by rounding only
+
+
+class Flag(IntFlag):
+    """Why a fitted value deserves a second look."""
+
+    LOWER_DEGREE = 1  # the window could not determine the polynomial
+    EMPTY_WINDOW = 2  # no row had weight, so the nearest rows were used
+    WIDENED = 4  # robust passes left too few rows, so the window grew
+    OUTSIDE = 8  # beyond the range of the data
+    FAR = 16  # many bandwidths from the rows that determine the value
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The weight of a row at u bandwidths from the query: exp(-u²/2), or (1 - |u|^inner)^outer for |u| < trim."""
+
+    name: str
+    inner: int = 0
+    outer: int = 0
+    trim: float = 1.0
+
+    @property
+    def compact(self) -> bool:
+        return self.inner > 0
+
+
+def reach(at: Any, bandwidth: Any, trim: float) -> Any:
+    """Under a compact kernel, rows strictly between at - reach and at + reach have weight."""
+    return trim * bandwidth - RIM * (abs(at) + bandwidth)
+
+
+compiled_reach = helper(reach)
+
+
+@helper
+def compact_weight(u: Lanes, inner: int, outer: int) -> Lanes:
+    """(1 - |u|^inner)^outer, for |u| < 1 and the exponents of a kernel or of its square."""
+    base = 1 - (u * u * abs(u) if inner == 3 else u * u)
+    weight = base * base * base if outer >= 3 else base if outer else 0 * base + 1
+    return weight * weight if outer % 2 == 0 else weight
+
+
+KERNELS = {
+    kernel.name: kernel
+    for kernel in (
+        Kernel("gaussian"),
+        Kernel("tricube", 3, 3),
+        Kernel("epanechnikov", 2, 1),
+        Kernel("uniform", 1, 0),
+    )
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """Rows at distinct, ascending x, or stand-ins for them."""
+
+    x: Floats
+    columns: Floats  # [column, point]
+    grain: Floats | None = None  # for a stand-in, half the width of its cell; 0 for a real row
+    known_magnitudes: Floats | None = None  # those of the rows, where stand-ins cannot tell them
+
+    @cached_property
+    def magnitudes(self) -> Floats:
+        """Σ|c| for each column."""
+        return np.abs(self.columns).sum(axis=1) if self.known_magnitudes is None else self.known_magnitudes
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """Where to fit: ascending queries, each with its bandwidth."""
+
+    at: Floats
+    bandwidth: Floats
+    holes: Floats | None = None  # [query, 2]: the rows from one bound to the other are left out
+
+    def __getitem__(self, chosen: Indices | slice) -> "Windows":
+        return Windows(
+            self.at[chosen], self.bandwidth[chosen], None if self.holes is None else self.holes[chosen]
+        )
+
+
+class Sums(NamedTuple):
+    """The sums of a block of queries, which run along the last axis of every array."""
+
+    queries: slice
+    values: Floats  # [column, slot, query]; the last slot bounds the error of the others
+    slots: Indices  # [a, b]: the slot of φₐ·φᵦ; φ₀ is 1
+    basis: Floats  # [a, j, query]: the coefficient in φₐ of the j-th monomial of (x - query)/unit
+    unit: Floats
+    peak: Floats  # K at the query itself: engines may scale the weights
+    flags: Bits | None
+
+
+# An engine returns a list of tasks that can run side by side. Each yields its sums block by block,
+# and may overwrite a block once the next is asked for.
+Task: TypeAlias = Iterator[Sums]
+
+
+def padded(count: int) -> int:
+    """Room for `count` queries in whole lanes. An odd number of them keeps rows from sharing cache sets."""
+    return (count // LANES + 1 | 1) * LANES

@@ -1,0 +1,122 @@
+"""Chooses the engines for a set of queries, and hands down those that an engine cannot vouch for."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from nearfit.core.threads import in_parallel
+from nearfit.data.arrays import Bits, Floats, Indices
+from nearfit.local.engines import direct
+from nearfit.local.engines.cells import NO_TREE, Tree, grow_tree
+from nearfit.local.engines.sums import Kernel, Points, Task, Windows
+from nearfit.local.engines.sweep import Sweep
+from nearfit.local.panels import tabulate
+from nearfit.local.solve import RELATIVE, Want, solve
+
+ACCURACY = 2e-10  # of the spread of y: what an error estimate may reach, a fifth of the promise to users
+_PANEL = 1.75  # bandwidths
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """What is fitted in each window."""
+
+    kernel: Kernel
+    degree: int
+
+
+class Estimates(NamedTuple):
+    table: Floats  # [the rows that were wanted, query]
+    flags: Bits
+    doubtful: Indices  # queries without an answer: only stand-ins leave any
+
+
+class Estimator:
+    """Local fits to one set of points, of any bandwidth, kernel and degree."""
+
+    def __init__(self, points: Points, spread: float) -> None:
+        self.points, self.tolerance = points, ACCURACY * spread + math.ulp(0)
+
+    @cached_property
+    def _weighted(self) -> Points:
+        """Without the points that robust passes have rejected."""
+        kept = self.points.columns[0] != 0
+        return (
+            self.points
+            if kept.all()
+            else Points(self.points.x[kept], self.points.columns.compress(kept, axis=1))
+        )
+
+    @cached_property
+    def _tree(self) -> Tree:
+        return grow_tree(self._weighted)
+
+    def _tree_for(self, visits: int) -> Tree:
+        return self._tree if visits > 2 * self.points.x.size + 400_000 else NO_TREE
+
+    def in_windows(
+        self, windows: Windows, model: Polynomial, want: Want, sweep: Sweep | None = None
+    ) -> Estimates:
+        """Fit at every query. `sweep`, if given, was planned for these windows."""
+        count = windows.at.size
+        table, flags = np.empty((want.count(model.degree), count)), np.zeros(count, np.uint8)
+        if not count:
+            return Estimates(table, flags, np.empty(0, np.intp))
+        if sweep:
+            doubtful = self._run(sweep.plan(self.points, model.degree), want, table, flags)
+        else:
+            doubtful = np.arange(count)
+        usual = -math.log(ACCURACY) + 3 + 6 * model.degree + math.log(self.points.x.size)
+        for depth in (direct.DEEPEST,) if model.kernel.compact else (usual, 2 * usual, direct.DEEPEST):
+            if not doubtful.size:
+                break
+            some, some_flags = np.empty((len(table), doubtful.size)), np.zeros(doubtful.size, np.uint8)
+            tasks = direct.plan(
+                self._weighted, windows[doubtful], model.kernel, model.degree, depth, self._tree_for
+            )
+            still = self._run(tasks, want, some, some_flags)
+            table[:, doubtful], flags[doubtful] = some, some_flags
+            doubtful = doubtful[still]
+        return Estimates(table, flags, doubtful)
+
+    def _run(self, tasks: list[Task], want: Want, table: Floats, flags: Bits) -> Indices:
+        def run(task: Task) -> Indices:
+            doubtful = []
+            for sums in task:
+                doubtful.append(solve(sums, want, self.tolerance, table))
+                if sums.flags is not None:
+                    flags[sums.queries] = sums.flags
+            return np.concatenate(doubtful)
+
+        return np.sort(np.concatenate(in_parallel(run, tasks)))
+
+    def with_bandwidth(self, at: Floats, bandwidth: float, model: Polynomial, want: Want) -> Estimates:
+        """A Gaussian fit of one bandwidth, at queries in any order."""
+
+        def exact(nodes: Floats) -> tuple[Floats, Floats]:
+            values, flags, doubtful = self.in_windows(
+                Windows(nodes, np.full(nodes.size, bandwidth)), model, want
+            )
+            if want is Want.COEFFICIENTS:
+                with np.errstate(all="ignore"):
+                    allowed = self.tolerance / bandwidth ** np.arange(len(values))[
+                        :, None
+                    ] + 1e3 * RELATIVE * abs(values)
+            else:
+                allowed = 1e-8 * np.abs(values)
+                allowed[0] = self.tolerance + RELATIVE * np.abs(values[0])
+            allowed[:, doubtful] = allowed[:, flags > 0] = -1
+            values[:, doubtful] = 0
+            return values, allowed
+
+        table, flags = np.empty((want.count(model.degree), at.size)), np.zeros(at.size, np.uint8)
+        rest = tabulate(at, _PANEL * bandwidth, exact, table)
+        distinct, back = np.unique(at[rest], return_inverse=True)
+        others = self.in_windows(Windows(distinct, np.full(distinct.size, bandwidth)), model, want)
+        table[:, rest], flags[rest] = others.table[:, back], others.flags[back]
+        return Estimates(
+            table, flags, rest[np.isin(back, others.doubtful)] if others.doubtful.size else others.doubtful
+        )

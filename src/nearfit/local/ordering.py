@@ -1,0 +1,92 @@
+"""Rows in the order of x, with ties merged."""
+
+from functools import cached_property
+
+import numpy as np
+
+from nearfit.core.threads import blocks, in_parallel
+from nearfit.data.arrays import Floats, Indices
+
+_CHUNK = 1 << 16
+
+
+def take(values: Floats, order: Indices) -> Floats:
+    """`values[order]`, on all cores."""
+    taken = np.empty(order.size)
+    in_parallel(
+        lambda part: values.take(order[part], out=taken[part], mode="clip"), blocks(order.size, _CHUNK)
+    )
+    return taken
+
+
+def _sort(x: Floats) -> tuple[Indices, Floats]:
+    """A stable argsort and the sorted x, three times as fast as NumPy's argsort.
+
+    Non-negative floats sort like their bits, and NumPy sorts plain integers with vector instructions. So each
+    row's number replaces the last bits of x - min(x), and the few rows that differed only there are put right.
+    """
+    index_bits = (1 << x.size.bit_length()) - 1
+    keys = np.abs(x - x.min()).view(np.int64)
+    keys &= ~index_bits
+    keys |= np.arange(x.size)
+    pieces = [keys]
+    while len(pieces) < 2 and keys.size > _CHUNK:
+        in_parallel(lambda piece: piece.partition(piece.size // 2), pieces)
+        pieces = [half for piece in pieces for half in np.split(piece, [piece.size // 2])]
+    in_parallel(np.ndarray.sort, pieces)
+    order = keys & index_bits
+    ordered = take(x, order)
+    inverted = keys[np.flatnonzero(ordered[1:] < ordered[:-1])]
+    if inverted.size:
+        shared = np.unique(inverted & ~index_bits)
+        starts, stops = np.searchsorted(keys, shared), np.searchsorted(keys, shared | index_bits, "right")
+        lengths = stops - starts
+        rows = np.repeat(stops - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
+        again = rows[np.argsort(ordered[rows], kind="stable")]
+        order[rows], ordered[rows] = order[again], ordered[again]
+    return order, ordered
+
+
+class Ordering:
+    """Moves values between three forms: by input row, by sorted row, and by point, which is a distinct x."""
+
+    def __init__(self, x: Floats) -> None:
+        in_order = not (x[1:] < x[:-1]).any()
+        self.order, self.x = (None, x) if in_order else _sort(x)
+        new = self.x[1:] != self.x[:-1]
+        self.starts = None if new.all() else np.flatnonzero(np.append(True, new))
+        self.points: Floats = self.x if self.starts is None else self.x[self.starts]
+
+    @cached_property
+    def counts(self) -> Indices:
+        """The number of rows at each point."""
+        return (
+            np.ones(self.x.size, np.intp) if self.starts is None else np.diff(self.starts, append=self.x.size)
+        )
+
+    def sort(self, values: Floats) -> Floats:
+        return values if self.order is None else take(values, self.order)
+
+    def unsort(self, values: np.ndarray) -> np.ndarray:
+        order = self.order
+        if order is None:
+            return values
+        restored = np.empty_like(values)
+
+        def scatter(part: slice) -> None:
+            restored[..., order[part]] = values[..., part]
+
+        in_parallel(scatter, blocks(order.size, 4 * _CHUNK))
+        return restored
+
+    def merge(self, values: Floats) -> Floats:
+        """Add up the sorted rows of each point, along the last axis."""
+        return values if self.starts is None else np.add.reduceat(values, self.starts, axis=-1)
+
+    def repeat(self, values: np.ndarray) -> np.ndarray:
+        """Give each sorted row the value of its point, along the last axis."""
+        return values if self.starts is None else np.repeat(values, self.counts, axis=-1)
+
+    def to_input(self, values: np.ndarray) -> np.ndarray:
+        """Give each input row the value of its point."""
+        return self.unsort(self.repeat(values))

@@ -1,0 +1,123 @@
+"""A local fit with everything decided: the rows, their weights, the windows and the polynomial."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from nearfit.data.arrays import Floats
+from nearfit.local.bandwidth import Bandwidth
+from nearfit.local.engines.sums import Flag, Points, Windows, reach
+from nearfit.local.engines.sweep import Sweep
+from nearfit.local.estimate import Estimates, Estimator, Polynomial
+from nearfit.local.ordering import Ordering
+from nearfit.local.solve import Want
+
+_WORTH_A_SWEEP = 40_000  # queries times rows
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A sample in the order of x. y is less its centre, and weights are at most 1."""
+
+    ordering: Ordering
+    y: Floats
+    weights: Floats | None
+    spread: float
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The windows of some queries, and the sweep through them if the kernel allows one."""
+
+    windows: Windows
+    sweep: Sweep | None
+
+
+@dataclass(frozen=True, eq=False)
+class Smoother:
+    rows: Rows
+    bandwidth: Bandwidth
+    model: Polynomial
+    anchors: Floats | None = None  # if given, only these points are fitted, and straight lines join them
+    robustness: Floats | None = None  # a factor on each row's weight
+    noise: Floats | None = field(default=None, repr=False)  # [2, point]: the columns of `Want.VARIANCES`
+
+    @property
+    def weights(self) -> Floats | None:
+        """Prior times robustness weights, or None if all are 1."""
+        prior, robust = self.rows.weights, self.robustness
+        return robust if prior is None else prior if robust is None else prior * robust
+
+    @cached_property
+    def estimator(self) -> Estimator:
+        rows, weights = self.rows, self.weights
+        columns = np.empty((2, rows.y.size))
+        columns[0] = 1 if weights is None else weights
+        np.multiply(columns[0], rows.y, out=columns[1])
+        columns = rows.ordering.merge(columns)
+        if self.noise is not None:
+            columns = np.concatenate([columns, self.noise])
+        return Estimator(Points(rows.ordering.points, columns), rows.spread)
+
+    def lay_out(self, queries: Floats) -> Layout:
+        """Prepare for ascending queries. The result serves every smoother that differs in weights or degree only."""
+        if self.anchors is not None:
+            queries = np.union1d(
+                self.anchors, queries[(queries < self.anchors[0]) | (queries > self.anchors[-1])]
+            )
+        windows, points = Windows(queries, self.bandwidth.at(queries)), self.rows.ordering.points
+        sweeps = self.model.kernel.compact and queries.size * points.size > _WORTH_A_SWEEP
+        return Layout(windows, Sweep(points, windows, self.model.kernel) if sweeps else None)
+
+    def at(self, queries: Floats, want: Want, layout: Layout | None = None) -> Estimates:
+        """The fit at distinct, ascending queries."""
+        layout = layout or self.lay_out(queries)
+        if self.model.kernel.compact:
+            found = self.estimator.in_windows(layout.windows, self.model, want, layout.sweep)
+            self._refit_starved(layout.windows, found, want)
+        else:
+            found = gaussian(self.estimator, layout.windows, self.bandwidth.usual, self.model, want)
+        if self.anchors is None:
+            return found
+        fitted_at = layout.windows.at
+        table = np.stack([np.interp(queries, fitted_at, row) for row in found.table])
+        before, after = np.searchsorted(fitted_at, queries, "right") - 1, np.searchsorted(fitted_at, queries)
+        return Estimates(table, found.flags[before] | found.flags[after], found.doubtful)
+
+    def _refit_starved(self, windows: Windows, found: Estimates, want: Want) -> None:
+        """Give wider windows to the flagged queries whose rows were rejected by robust passes or trimmed away."""
+        if not found.flags.any():
+            return
+        flagged = np.flatnonzero(found.flags)
+        at, bandwidth, points = windows.at[flagged], windows.bandwidth[flagged], self.estimator.points
+        whole = replace(self.model, kernel=replace(self.model.kernel, trim=1.0))
+        if self.robustness is not None:
+            alive, radius = points.columns[0] > 0, reach(at, bandwidth, 1.0)
+            rejected = points.x[~alive]
+            starved = np.searchsorted(rejected, at + radius) > np.searchsorted(rejected, at - radius, "right")
+            if starved.any():
+                rows = self.rows.ordering.x[self.robustness > 0]
+                bandwidth[starved] = self.bandwidth.widened(
+                    at[starved], rows, points.x[alive], whole.degree + 1
+                )
+        grown = bandwidth > windows.bandwidth[flagged]
+        if grown.any() or whole != self.model:
+            table, flags, _ = self.estimator.in_windows(Windows(at, bandwidth), whole, want)
+            found.table[:, flagged], found.flags[flagged] = table, flags | grown * np.uint8(Flag.WIDENED)
+
+
+def gaussian(
+    estimator: Estimator, windows: Windows, usual: float | None, model: Polynomial, want: Want
+) -> Estimates:
+    """A Gaussian fit, tabulated where the windows have the usual bandwidth."""
+    wider = np.flatnonzero(windows.bandwidth != usual)
+    if usual is None or wider.size > 0.9 * windows.at.size:
+        return estimator.in_windows(windows, model, want)
+    if not wider.size:
+        return estimator.with_bandwidth(windows.at, usual, model, want)
+    plain = np.flatnonzero(windows.bandwidth == usual)
+    table, flags = np.empty((want.count(model.degree), windows.at.size)), np.empty(windows.at.size, np.uint8)
+    table[:, plain], flags[plain], _ = estimator.with_bandwidth(windows.at[plain], usual, model, want)
+    table[:, wider], flags[wider], none = estimator.in_windows(windows[wider], model, want)
+    return Estimates(table, flags, none)
