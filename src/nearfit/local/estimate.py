@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+
 from typing import NamedTuple
 
 import numpy as np
 
+from nearfit.core.lazy import lazy
 from nearfit.core.threads import in_parallel
 from nearfit.data.arrays import Bits, Floats, Indices
 from nearfit.local.engines import direct
@@ -40,7 +41,7 @@ class Estimator:
     def __init__(self, points: Points, spread: float) -> None:
         self.points, self.tolerance = points, ACCURACY * spread + math.ulp(0)
 
-    @cached_property
+    @lazy
     def _weighted(self) -> Points:
         """Without the points that robust passes have rejected."""
         kept = self.points.columns[0] != 0
@@ -50,7 +51,7 @@ class Estimator:
             else Points(self.points.x[kept], self.points.columns.compress(kept, axis=1))
         )
 
-    @cached_property
+    @lazy
     def _tree(self) -> Tree:
         return grow_tree(self._weighted)
 

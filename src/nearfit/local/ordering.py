@@ -1,9 +1,8 @@
 """Rows in the order of x, with ties merged."""
 
-from functools import cached_property
-
 import numpy as np
 
+from nearfit.core.lazy import lazy
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Indices
 
@@ -57,7 +56,7 @@ class Ordering:
         self.starts = None if new.all() else np.flatnonzero(np.append(True, new))
         self.points: Floats = self.x if self.starts is None else self.x[self.starts]
 
-    @cached_property
+    @lazy
     def counts(self) -> Indices:
         """The number of rows at each point."""
         return (

@@ -1,13 +1,14 @@
 """A local fit with everything decided: the rows, their weights, the windows and the polynomial."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+
 
 import numpy as np
 
+from nearfit.core.lazy import lazy
 from nearfit.data.arrays import Floats
 from nearfit.local.bandwidth import Bandwidth
-from nearfit.local.engines.sums import Flag, Points, Windows, reach
+from nearfit.local.engines.sums import RIM, Flag, Points, Windows, compact_weight, reach
 from nearfit.local.engines.sweep import Sweep
 from nearfit.local.estimate import Estimates, Estimator, Polynomial
 from nearfit.local.ordering import Ordering
@@ -49,7 +50,7 @@ class Smoother:
         prior, robust = self.rows.weights, self.robustness
         return robust if prior is None else prior if robust is None else prior * robust
 
-    @cached_property
+    @lazy
     def estimator(self) -> Estimator:
         rows, weights = self.rows, self.weights
         columns = np.empty((2, rows.y.size))
@@ -59,6 +60,12 @@ class Smoother:
         if self.noise is not None:
             columns = np.concatenate([columns, self.noise])
         return Estimator(Points(rows.ordering.points, columns), rows.spread)
+
+    def with_windows(self, bandwidth: Bandwidth, model: Polynomial) -> "Smoother":
+        """The same rows and weights, whose summaries are shared, under other windows or another polynomial."""
+        other = replace(self, bandwidth=bandwidth, model=model)
+        vars(other)["estimator"] = self.estimator
+        return other
 
     def lay_out(self, queries: Floats) -> Layout:
         """Prepare for ascending queries. The result serves every smoother that differs in weights or degree only."""
@@ -85,26 +92,53 @@ class Smoother:
         before, after = np.searchsorted(fitted_at, queries, "right") - 1, np.searchsorted(fitted_at, queries)
         return Estimates(table, found.flags[before] | found.flags[after], found.doubtful)
 
+    def _widened(self, windows: Windows) -> Windows:
+        """Grow those of some starved windows in which robust passes have rejected rows."""
+        if self.robustness is None:
+            return windows
+        at, bandwidth, points = windows.at, windows.bandwidth.copy(), self.estimator.points
+        alive, radius = points.columns[0] > 0, reach(at, bandwidth, 1.0)
+        rejected = points.x[~alive]
+        lost = np.searchsorted(rejected, at + radius) > np.searchsorted(rejected, at - radius, "right")
+        if lost.any():
+            rows = self.rows.ordering.x[self.robustness > 0]
+            bandwidth[lost] = self.bandwidth.widened(at[lost], rows, points.x[alive], self.model.degree + 1)
+        return Windows(at, bandwidth)
+
     def _refit_starved(self, windows: Windows, found: Estimates, want: Want) -> None:
-        """Give wider windows to the flagged queries whose rows were rejected by robust passes or trimmed away."""
-        if not found.flags.any():
+        """Fit the flagged queries again, in windows that are widened and no longer trimmed."""
+        if not found.flags.any() or (self.robustness is None and self.model.kernel.trim == 1):
             return
-        flagged = np.flatnonzero(found.flags)
-        at, bandwidth, points = windows.at[flagged], windows.bandwidth[flagged], self.estimator.points
+        starved = np.flatnonzero(found.flags)
+        wider = self._widened(windows[starved])
         whole = replace(self.model, kernel=replace(self.model.kernel, trim=1.0))
-        if self.robustness is not None:
-            alive, radius = points.columns[0] > 0, reach(at, bandwidth, 1.0)
-            rejected = points.x[~alive]
-            starved = np.searchsorted(rejected, at + radius) > np.searchsorted(rejected, at - radius, "right")
-            if starved.any():
-                rows = self.rows.ordering.x[self.robustness > 0]
-                bandwidth[starved] = self.bandwidth.widened(
-                    at[starved], rows, points.x[alive], whole.degree + 1
+        found.table[:, starved], flags, _ = self.estimator.in_windows(wider, whole, want)
+        found.flags[starved] = flags | (wider.bandwidth > windows.bandwidth[starved]) * np.uint8(Flag.WIDENED)
+
+    def weights_at(self, query: float) -> Floats:
+        """Kernel times total weight, for each sorted row."""
+        x, shape, at = self.rows.ordering.x, self.model.kernel, np.array([query])
+        weights = np.ones(x.size) if self.weights is None else self.weights
+        windows, distance = (
+            Windows(at, self.bandwidth.at(at)),
+            np.where(weights > 0, np.abs(x - query), np.inf),
+        )
+        bandwidth, trim, nearest = windows.bandwidth[0], shape.trim, distance.min()
+        if not shape.compact:
+            with np.errstate(over="ignore"):
+                return weights * np.exp(
+                    -((distance - nearest) / bandwidth * (distance + nearest) / bandwidth) / 2
                 )
-        grown = bandwidth > windows.bandwidth[flagged]
-        if grown.any() or whole != self.model:
-            table, flags, _ = self.estimator.in_windows(Windows(at, bandwidth), whole, want)
-            found.table[:, flagged], found.flags[flagged] = table, flags | grown * np.uint8(Flag.WIDENED)
+        if self.estimator.in_windows(windows, self.model, Want.VALUE).flags[0]:
+            bandwidth, trim = self._widened(windows).bandwidth[0], 1.0
+        inside = distance < reach(query, bandwidth, trim)
+        if not inside.any():
+            return weights * (distance <= nearest + RIM * (abs(query) + nearest))
+        return (
+            weights
+            * inside
+            * compact_weight(np.where(inside, distance, 0) / bandwidth, shape.inner, shape.outer)
+        )
 
 
 def gaussian(

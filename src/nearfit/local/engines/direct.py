@@ -26,7 +26,7 @@ from nearfit.local.engines.sums import (
     Sums,
     Task,
     Windows,
-    compact_weight,
+    compiled_weight,
     compiled_reach,
     padded,
 )
@@ -138,7 +138,7 @@ def _weigh(work: Floats, count: int, shift: float, sharpness: float, inner: int,
     for k in range(0, count, _WIDTH):
         offset = load(work, (_OFFSET, k), _WIDTH)
         if inner:
-            weight = compact_weight((offset + shift) * sharpness, inner, outer)
+            weight = compiled_weight((offset + shift) * sharpness, inner, outer)
         else:  # (anchor's distance² - distance²)/2, factored so that nothing cancels far from the data
             exponent = offset * sharpness * ((offset + 2 * shift) * (-sharpness / 2))
             exponent = where(exponent > -2 * DEEPEST, exponent, where(abs(offset) > 0, -2 * DEEPEST, 0.0))

@@ -15,13 +15,13 @@ number of predictors.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntFlag
-from functools import cached_property
+
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from nearfit.core.lazy import lazy
 from nearfit.core.jit import helper
-from nearfit.core.lanes import Lanes
 from nearfit.data.arrays import Bits, Floats, Indices
 
 LANES = 16  # queries solved at once; arrays of sums are padded to a multiple of it
@@ -47,6 +47,9 @@ class Kernel:
     inner: int = 0
     outer: int = 0
     trim: float = 1.0
+    roughness: float = (
+        1.8  # for simultaneous bands: the length of ℓ/‖ℓ‖ as the query moves, for each unit of trace
+    )
 
     @property
     def compact(self) -> bool:
@@ -58,25 +61,22 @@ def reach(at: Any, bandwidth: Any, trim: float) -> Any:
     return trim * bandwidth - RIM * (abs(at) + bandwidth)
 
 
-compiled_reach = helper(reach)
-
-
-@helper
-def compact_weight(u: Lanes, inner: int, outer: int) -> Lanes:
+def compact_weight(u: Any, inner: int, outer: int) -> Any:
     """(1 - |u|^inner)^outer, for |u| < 1 and the exponents of a kernel or of its square."""
     base = 1 - (u * u * abs(u) if inner == 3 else u * u)
     weight = base * base * base if outer >= 3 else base if outer else 0 * base + 1
     return weight * weight if outer % 2 == 0 else weight
 
 
+compiled_reach, compiled_weight = helper(reach), helper(compact_weight)  # the same formulas, on lanes
+
 KERNELS = {
-    kernel.name: kernel
-    for kernel in (
-        Kernel("gaussian"),
-        Kernel("tricube", 3, 3),
-        Kernel("epanechnikov", 2, 1),
-        Kernel("uniform", 1, 0),
-    )
+    "gaussian": Kernel("gaussian"),
+    "tricube": Kernel("tricube", 3, 3, roughness=2.1),
+    "epanechnikov": Kernel("epanechnikov", 2, 1, roughness=2.2),
+    "uniform": Kernel(
+        "uniform", 1, 0, roughness=8.0
+    ),  # has no length; this matches Pickands' tail at 3 errors
 }
 
 
@@ -89,7 +89,7 @@ class Points:
     grain: Floats | None = None  # for a stand-in, half the width of its cell; 0 for a real row
     known_magnitudes: Floats | None = None  # those of the rows, where stand-ins cannot tell them
 
-    @cached_property
+    @lazy
     def magnitudes(self) -> Floats:
         """Σ|c| for each column."""
         return np.abs(self.columns).sum(axis=1) if self.known_magnitudes is None else self.known_magnitudes

@@ -23,7 +23,7 @@ from nearfit.core.lanes import Lanes, join, load, load_first, registers, splat, 
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Indices
 from nearfit.local.engines.sums import EPSILON, Kernel, Points, Sums, Task, Windows
-from nearfit.local.engines.sums import compact_weight, compiled_reach, padded
+from nearfit.local.engines.sums import compiled_weight, compiled_reach, padded
 
 Edges = NDArray[np.int32]  # [group, 6]
 
@@ -233,7 +233,7 @@ def _window_kernel(inner: int, outer: int, moments: int, other_moments: int) -> 
                 for row in range(np.uint64(low), np.uint64(high)):
                     u = (x[row] - query) * sharpness
                     inside = (x[row] > query - radius) & (x[row] < query + radius)
-                    term = where(inside, compact_weight(u, inner, outer), 0.0)
+                    term = where(inside, compiled_weight(u, inner, outer), 0.0)
                     for j in range(moments):
                         one[j] += columns[0, row] * term
                         if j < other_moments:

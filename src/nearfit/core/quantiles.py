@@ -1,0 +1,27 @@
+"""How many standard errors make a band."""
+
+import numpy as np
+
+from nearfit.data.arrays import Floats
+
+_KNOTS = 65
+
+
+def critical_value(level: float, freedom: Floats | float, length: float = 0.0) -> Floats:
+    """Student's two-sided quantile or, for a curve of this `length`, the bound on all its t-values at once.
+
+    That bound solves the tube formula (Sun and Loader, 1994): 1 - level = P(|t| > c) + length/π·(1 + c²/ν)^(-ν/2).
+    """
+    from scipy.special import stdtr, stdtrit
+
+    inverse = 1 / np.atleast_1d(freedom)
+    if not inverse.size:
+        return inverse
+    # Quantiles are slow, and their logarithm is nearly linear in 1/ν.
+    knots = np.linspace(inverse.min(), inverse.max(), _KNOTS if inverse.max() > inverse.min() else 1)
+    nu = 1 / knots
+    bound = -stdtrit(nu, (1 - level) / 2)
+    for _ in range(20 if length else 0):  # with the ratio of the two terms held, the formula can be inverted
+        ratio = 2 * stdtr(nu, -bound) * np.exp(nu / 2 * np.log1p(bound**2 / nu))
+        bound = np.sqrt(nu * np.expm1(2 / nu * np.log((ratio + length / np.pi) / (1 - level))))
+    return np.exp(np.interp(inverse, knots, np.log(bound)))

@@ -1,0 +1,96 @@
+"""Chooses how flexible a model should be. One routine serves every model and parameter."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from nearfit.core.threads import in_parallel
+from nearfit.data.arrays import Floats
+
+LEAN = 0.6
+
+
+class Score(NamedTuple):
+    training: float
+    validation: float
+    trace: float  # the effective number of parameters
+    noise: float  # by how much chance moves the validation error, for each of those parameters
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The errors of every candidate that was tried, in ascending order of the parameter.
+
+    Errors are weighted means of squares. A model overfits where its training error falls but its validation
+    error rises, and underfits where both rise.
+    """
+
+    parameter: str
+    candidates: Floats
+    training_error: Floats
+    validation_error: Floats
+    trace: Floats
+    chosen: float
+    method: str  # what validation left out
+
+    @property
+    def at_end(self) -> Literal["smallest", "largest"] | None:
+        """Which end of the search range the choice lies at, if any."""
+        return (
+            "largest"
+            if self.chosen == self.candidates[-1]
+            else "smallest"
+            if self.chosen == self.candidates[0]
+            else None
+        )
+
+    def __repr__(self) -> str:
+        rows = zip(self.candidates, self.trace, self.training_error, self.validation_error, strict=True)
+        lines = [
+            "".join(f"{cell:>12.5g}" for cell in row) + "  <- chosen" * bool(row[0] == self.chosen)
+            for row in rows
+        ]
+        return "\n".join(
+            ["".join(f"{name:>12}" for name in (self.parameter, "trace", "training", "validation")), *lines]
+        )
+
+
+def _choose(scores: list[Score]) -> int:
+    """The lowest validation error, where a more flexible model must also make up for the luck that it may have had.
+
+    Plain minimisation follows chance dips of a flat error curve, and those lie on the side of overfitting.
+    """
+    _, validation, trace, noise = np.array(scores).T
+    return int(np.argmin(validation + LEAN * noise[np.argmin(validation)] * trace))
+
+
+def select(
+    parameter: str,
+    ladder: Sequence[float],
+    score: Callable[[float], Score],
+    method: str,
+    unit: float,
+    between: Callable[[float, float], float] | None = None,
+) -> Selection:
+    """Score the candidates of `ladder`, and twice more those `between` the choice and its neighbours.
+
+    Scores count errors in squares of `unit`.
+    """
+    scores: dict[float, Score] = {}
+    for _ in range(3 if between else 1):
+        fresh = sorted(set(ladder) - set(scores))
+        scores |= zip(fresh, in_parallel(score, fresh), strict=True)
+        candidates = sorted(scores)
+        best = _choose([scores[candidate] for candidate in candidates])
+        if between:
+            ladder = [
+                between(candidates[best], other)
+                for other in candidates[max(best - 1, 0) : best + 2]
+                if other != candidates[best]
+            ]
+    training, validation, trace, _ = np.array([scores[candidate] for candidate in candidates]).T
+    with np.errstate(over="ignore"):
+        errors = training * unit * unit, validation * unit * unit
+    return Selection(parameter, np.array(candidates), *errors, trace, candidates[best], method)

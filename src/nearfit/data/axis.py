@@ -1,0 +1,157 @@
+"""Between a predictor's own values and the float64 coordinates that models use."""
+
+import datetime as dt
+import math
+import re
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+
+from nearfit.data.arrays import Floats
+from nearfit.data.columns import Column
+
+_NANOSECONDS_A_DAY = 86_400e9
+_DAYS_IN = {
+    unit: days
+    for names, days in {
+        "ns": 1 / _NANOSECONDS_A_DAY,
+        "us": 1e3 / _NANOSECONDS_A_DAY,
+        "ms": 1e6 / _NANOSECONDS_A_DAY,
+        "s sec secs second seconds": 1 / 86_400,
+        "min mins minute minutes": 1 / 1440,
+        "h hr hour hours": 1 / 24,
+        "d day days": 1.0,
+        "w wk week weeks": 7.0,
+        "mo month months": 365.25 / 12,
+        "y yr year years": 365.25,
+    }.items()
+    for unit in names.split()
+}
+_DURATION = re.compile(r"\s*([-+]?[\d.]+(?:e[-+]?\d+)?)\s*([a-z]*)\s*")
+
+Kind = Literal["numbers", "dates", "durations"]
+
+
+def _kind(values: np.ndarray) -> Kind:
+    return "dates" if values.dtype.kind == "M" else "durations" if values.dtype.kind == "m" else "numbers"
+
+
+def _seconds_and_nanoseconds(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Exact for any unit and any year, which a single count of nanoseconds is not."""
+    seconds = times.astype(f"{times.dtype.kind}8[s]")
+    return seconds.view(np.int64), (times - seconds).astype("m8[ns]").view(np.int64)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Numbers count from `origin`. Dates and durations count days from `origin` seconds and `nanoseconds`."""
+
+    name: str
+    kind: Kind = "numbers"
+    origin: int = 0
+    nanoseconds: int = 0
+    zone: str | None = None
+
+    @classmethod
+    def of(cls, column: Column) -> "Axis":
+        values, kind = column.values, _kind(column.values)
+        if values.dtype.kind in "fb":
+            return cls(column.name)
+        known = values if column.absent is None else values[~column.absent]
+        if kind == "numbers":  # floats hold small integers as they are
+            least = int(known.min()) if known.size else 0
+            return cls(column.name, origin=0 if abs(least) < 2**32 else int(np.nextafter(float(least), 0)))
+        known = known[~np.isnat(known)]
+        origin = (
+            (int(part[0]) for part in _seconds_and_nanoseconds(known.min(keepdims=True)))
+            if known.size
+            else (0, 0)
+        )
+        return cls(column.name, kind, *origin, zone=column.zone)  # type: ignore[misc]
+
+    def coordinates(self, column: Column) -> Floats:
+        """A new array, with NaN where a value is missing."""
+        values = column.values
+        if _kind(values) != self.kind:
+            if not values.size:
+                return np.empty(0)
+            raise ValueError(f"{self.name} holds {self.kind}, but the new points are {_kind(values)}")
+        if self.kind != "numbers":
+            seconds, nanoseconds = _seconds_and_nanoseconds(self._in_utc(column))
+            result = ((seconds - self.origin) * 1e9 + (nanoseconds - self.nanoseconds)) / _NANOSECONDS_A_DAY
+            result[np.isnat(values)] = np.nan
+        elif self.origin and values.dtype.kind in "iu":  # in halves, which neither wrap round nor round off
+            whole = values if values.dtype == np.uint64 else values.astype(np.int64)
+            high, low = divmod(self.origin, 2**32)
+            result = ((whole >> 32) - float(high)) * 2.0**32 + ((whole & (2**32 - 1)) - float(low))
+        else:
+            result = np.array(values, np.float64, order="C")
+            if self.origin:
+                result -= self.origin
+        if column.absent is not None:
+            result[column.absent] = np.nan
+        return np.asarray(result, np.float64)
+
+    def _in_utc(self, column: Column) -> np.ndarray:
+        """New dates without a time zone are read in the zone of the data."""
+        if self.zone in (None, "UTC") or column.zone:
+            return column.values
+        zone = self.time_zone()
+        clocks, back = np.unique(column.values.astype("M8[m]"), return_inverse=True)
+        offsets = [zone.utcoffset(clock) if clock else None for clock in clocks.tolist()]
+        return np.asarray(column.values - np.array(offsets, "m8[s]")[back])
+
+    def time_zone(self) -> dt.tzinfo:
+        import zoneinfo
+
+        if offset := re.search(r"[-+]\d\d:\d\d", self.zone or ""):
+            return dt.datetime.strptime(offset[0], "%z").tzinfo or dt.UTC
+        return dt.UTC if self.zone in (None, "UTC") else zoneinfo.ZoneInfo(str(self.zone))
+
+    def values(self, coordinates: Floats) -> np.ndarray:
+        """The reverse of `coordinates`, for display: dates are rounded to microseconds."""
+        if self.kind == "numbers":
+            return coordinates + self.origin
+        microseconds = np.round((coordinates * _NANOSECONDS_A_DAY + self.nanoseconds) / 1e3).astype("m8[us]")
+        return np.asarray(np.array(self.origin, "M8[s]" if self.kind == "dates" else "m8[s]") + microseconds)
+
+    def length(self, value: Any, name: str) -> float:
+        """A distance along the axis: a number (of days, for dates), or a duration such as "30d"."""
+        amount, days_each = value, None
+        if isinstance(value, np.timedelta64) and np.datetime_data(value)[0] in "YM":
+            value = f"{value.astype('m8[M]').astype(int)}mo"
+        if isinstance(value, str) and (match := _DURATION.fullmatch(value.lower())):
+            if match[2] and match[2] not in _DAYS_IN:
+                raise ValueError(f"{name}={value!r} has an unknown unit; use ms, s, min, h, d, w, mo or y")
+            amount, days_each = _number(match[1]), _DAYS_IN.get(match[2])
+        elif isinstance(value, dt.timedelta):
+            amount, days_each = value / dt.timedelta(days=1), 1.0
+        elif isinstance(value, np.timedelta64):
+            amount, days_each = value / np.timedelta64(1, "D"), 1.0
+        elif isinstance(value, list | tuple | np.ndarray) and np.size(value) == 1:
+            return self.length(np.ravel(value)[0], name)
+        if not isinstance(amount, Real) or isinstance(amount, bool) or not math.isfinite(amount):
+            raise ValueError(
+                f"{name} must be a finite number or, for dates, a duration such as '30d', not {value!r}"
+            )
+        if days_each and self.kind == "numbers":
+            raise ValueError(
+                f"{name}={value!r} is a duration, but {self.name} holds plain numbers, not dates"
+            )
+        return float(amount) * (days_each or 1.0)
+
+    def describe(self, length: float) -> str:
+        """A distance along the axis, in words."""
+        if self.kind == "numbers":
+            return f"{length:.4g}"
+        unit = next((unit for unit in ("days", "hours", "minutes") if length >= _DAYS_IN[unit]), "seconds")
+        return f"{length / _DAYS_IN[unit]:.4g} {unit}"
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan

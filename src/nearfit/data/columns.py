@@ -1,0 +1,111 @@
+"""One column from any container: a list, NumPy, pandas, Polars or Arrow."""
+
+import datetime as dt
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+class Column(NamedTuple):
+    name: str
+    values: np.ndarray  # integers, floats, dates or durations; may be the caller's own array
+    absent: np.ndarray | None = None  # entries that are missing though their type cannot say so
+    zone: str | None = None  # of dates, which are held in UTC
+
+
+def read_columns(source: Any, name: str) -> list[Column]:
+    """The columns of a vector, matrix, series or frame. `name` serves where they have none of their own."""
+    if type(source).__module__.partition(".")[0] in ("pandas", "polars", "pyarrow"):
+        import narwhals.stable.v2 as nw
+
+        wrapped = nw.from_native(source, eager_only=True, allow_series=True, pass_through=True)
+        if isinstance(wrapped, nw.DataFrame):
+            return [_from_series(series, name) for series in wrapped.iter_columns()]
+        if isinstance(wrapped, nw.Series):
+            return [_from_series(wrapped, name)]
+        name = source.name if isinstance(getattr(source, "name", None), str) else name  # a pandas index
+    try:
+        values = np.asanyarray(source)
+    except ValueError:
+        raise ValueError(f"{name} must be a column or a table, but its rows differ in length") from None
+    if values.ndim > 2:
+        raise ValueError(f"{name} must be a column or a table, but it has shape {values.shape}")
+    if values.ndim < 2:
+        return [_from_array(values.reshape(-1), name)]
+    names = [name] if values.shape[1] == 1 else [f"{name}[{j}]" for j in range(values.shape[1])]
+    return [_from_array(values[:, j], each) for j, each in enumerate(names)]
+
+
+def read_column(source: Any, name: str) -> Column:
+    columns = read_columns(source, name)
+    if len(columns) != 1:
+        raise ValueError(f"{name} must be one column, but it has {len(columns)}")
+    return columns[0]
+
+
+def _from_series(series: Any, fallback: str) -> Column:
+    name = series.name if isinstance(series.name, str) and series.name else fallback
+    zone = getattr(series.dtype, "time_zone", None)
+    if zone:
+        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    if series.dtype.is_integer() and series.null_count():  # going through floats would round big integers
+        absent = series.is_null().to_numpy()
+        return Column(name, series.fill_null(series.min() if not absent.all() else 0).to_numpy(), absent)
+    return _from_array(series.to_numpy(), name)._replace(**{"zone": zone} if zone else {})
+
+
+def _from_array(values: np.ndarray, name: str) -> Column:
+    absent = np.ma.getmaskarray(values) if type(values).__name__ == "MaskedArray" else None
+    values = np.asarray(values).reshape(-1)
+    if values.dtype.kind in "biufMm":
+        return Column(name, values, absent)
+    if values.dtype.kind == "c":
+        raise ValueError(f"{name} holds complex numbers")
+    return _from_objects(values.tolist(), name)._replace(absent=absent)
+
+
+def _from_objects(items: list[Any], name: str) -> Column:
+    # NaN, NaT and pandas' NA are the things that do not plainly equal themselves.
+    items = [item if (same := item == item) is True or same is np.True_ else None for item in items]
+    first = next((item for item in items if item is not None), None)
+    if isinstance(first, dt.date | np.datetime64) or (isinstance(first, str) and _ISO_DATE.match(first)):
+        kind, convert, wanted = "datetime64", _to_date, "a date"
+    elif isinstance(first, dt.timedelta | np.timedelta64):
+        kind, convert, wanted = "timedelta64", _to_duration, "a duration"
+    else:
+        kind, convert, wanted = "float64", _to_number, "a number"
+    converted = []
+    for row, item in enumerate(items):
+        try:
+            converted.append(item if item is None else convert(item))
+        except (TypeError, ValueError, OverflowError):
+            raise ValueError(f"{name} holds {item!r} at row {row}, which is not {wanted}") from None
+    aware = getattr(dt.datetime.fromisoformat(first) if isinstance(first, str) else first, "tzinfo", None)
+    return Column(name, np.array(converted, kind), zone=getattr(aware, "key", "UTC") if aware else None)
+
+
+def _to_number(item: Any) -> Any:
+    if isinstance(item, str | bytes):
+        raise TypeError
+    return float(item)
+
+
+def _to_duration(item: Any) -> Any:
+    if not isinstance(item, dt.timedelta | np.timedelta64):
+        raise TypeError
+    return item.to_numpy() if hasattr(item, "to_numpy") else np.timedelta64(item)
+
+
+def _to_date(item: Any) -> Any:
+    if isinstance(item, str):
+        item = dt.datetime.fromisoformat(item)
+    if not isinstance(item, dt.date | np.datetime64):
+        raise TypeError
+    if hasattr(item, "to_numpy"):  # pandas' timestamps have nanoseconds
+        return item.to_numpy()
+    if isinstance(item, dt.datetime) and item.tzinfo:
+        item = item.astimezone(dt.UTC).replace(tzinfo=None)
+    return np.datetime64(item)

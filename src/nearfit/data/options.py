@@ -1,0 +1,31 @@
+"""Checks of the options that models share."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+
+def whole_number(value: Any, name: str, least: int, most: float = math.inf) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or not least <= int(value) <= most:
+        limits = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be a whole number {limits}, not {value!r}")
+    return int(value)
+
+
+def positive_number(value: Any, name: str, below: float = math.inf) -> float:
+    if not isinstance(value, Real) or isinstance(value, bool) or not 0 < float(value) < below:
+        raise ValueError(
+            f"{name} must be a number above 0{f' and below {below}' * (below < math.inf)}, not {value!r}"
+        )
+    return float(value)
+
+
+def one_of(value: Any, name: str, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"

@@ -1,0 +1,327 @@
+"""The fit that `lwr` and `lowess` return."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from nearfit.core.fit import Fit, Interval, Summary, read_only, warn
+from nearfit.core.lazy import lazy
+from nearfit.core.quantiles import critical_value
+from nearfit.data.arrays import Bits, Floats
+from nearfit.data.options import one_of, positive_number
+from nearfit.data.sample import count, read_weights, spread_out
+from nearfit.local.bandwidth import kth_distance
+from nearfit.local.engines.sums import Flag
+from nearfit.local.estimate import Estimator, Polynomial
+from nearfit.local.inference import Inference
+from nearfit.local.ordering import Ordering
+from nearfit.local.prepared import Prepared
+from nearfit.local.robust import reweighted
+from nearfit.local.smoother import Layout, Smoother
+from nearfit.local.solve import Want
+from nearfit.local.tuning import Study, without_outliers
+
+KINDS = "confidence", "prediction", "simultaneous"
+METHODS = "classical", "sandwich", "corrected"
+
+_NEAR, _NEEDED = (
+    3,
+    8,
+)  # a query is far if its nearest point, or the last that it needs, is more bandwidths away
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LocalFit(Fit):
+    """A polynomial fitted around each query. Values are computed on first use."""
+
+    name: ClassVar[str]
+    robust: int
+    _model: Polynomial
+    _data: Prepared
+
+    @property
+    def degree(self) -> int:
+        return self._model.degree
+
+    @property
+    def kernel(self) -> str:
+        return self._model.kernel.name
+
+    @property
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """The arguments that give this fit again."""
+
+    @abstractmethod
+    def _plain_smoother(self) -> Smoother:
+        """The smoother before any robust pass."""
+
+    @property
+    @abstractmethod
+    def _remedy(self) -> str:
+        """How to widen the windows."""
+
+    @lazy
+    def _unsorted(self) -> tuple[Estimator, float] | None:
+        """A way to the fit that spares sorting the rows, with its one bandwidth."""
+        return None
+
+    @lazy
+    def _plain(self) -> Smoother:
+        return self._plain_smoother()
+
+    @lazy
+    def _layout(self) -> Layout:
+        return self._plain.lay_out(self._data.rows.ordering.points)
+
+    @lazy
+    def _smoother(self) -> Smoother:
+        return reweighted(self._plain, self.robust, self._layout) if self.robust else self._plain
+
+    @lazy
+    def _inference(self) -> Inference:
+        return Inference(self._smoother)
+
+    @lazy
+    def _unbiased(self) -> Inference:
+        """Of the fit one degree higher, whose bias is of a smaller order."""
+        higher = replace(self._model, degree=self.degree + 1)
+        return Inference(replace(self._smoother, model=higher))
+
+    @lazy
+    def _study(self) -> Study:
+        return Study.of(without_outliers(self._smoother) if self.robust else self._data.rows)
+
+    @lazy
+    def _inflation(self) -> float:
+        enough = self._data.rows.ordering.points.size > 2
+        return self._study.inflation if enough and self._inference.may_be_correlated else 1.0
+
+    def _at(self, x: Floats, compute: Callable[[Floats], np.ndarray]) -> np.ndarray:
+        """Apply a function of distinct, ascending queries to queries in any order."""
+        ordering = self._data.rows.ordering if x is self._data.x else Ordering(x)
+        return ordering.to_input(compute(ordering.points))
+
+    def _for(self, new: Any, compute: Callable[[Floats], np.ndarray]) -> np.ndarray:
+        """Apply a function of coordinates to new points, or to every input row."""
+        if new is None:
+            counted, idle = compute(self._data.x), self.sample.idle_x[0]
+            return self.sample.in_input_order(counted, compute(idle) if idle.size else counted[..., :0])
+        points, absent = self.sample.read_points(new)
+        if absent is None:
+            return compute(points[0])
+        return spread_out(compute(points[0][~absent]), np.flatnonzero(~absent), absent.size)
+
+    def _estimate(self, x: Floats, want: Want) -> tuple[Floats, Bits]:
+        if self._unsorted:
+            estimator, bandwidth = self._unsorted
+            table, flags, doubtful = estimator.with_bandwidth(x, bandwidth, self._model, want)
+            if doubtful.size:
+                table[:, doubtful], flags[doubtful] = self._estimate_sorted(x[doubtful], want)
+        else:
+            table, flags = self._estimate_sorted(x, want)
+        table[0] += self._data.centre
+        return table, flags
+
+    def _estimate_sorted(self, x: Floats, want: Want) -> tuple[Floats, Bits]:
+        own = x is self._data.x
+        ordering = self._data.rows.ordering if own else Ordering(x)
+        table, flags, _ = self._smoother.at(ordering.points, want, self._layout if own else None)
+        return ordering.to_input(table), ordering.to_input(flags) if flags.any() else np.zeros(
+            x.size, np.uint8
+        )
+
+    def _announced(self, new: Any, want: Want) -> Floats:
+        """Estimates for the user, with one warning if any window fell short."""
+        short = []
+
+        def compute(x: Floats) -> Floats:
+            table, flags = self._estimate(x, want)
+            short.append(
+                np.count_nonzero(flags & np.uint8(Flag.LOWER_DEGREE | Flag.EMPTY_WINDOW))
+                if flags.any()
+                else 0
+            )
+            return table
+
+        table = self._for(new, compute)
+        if sum(short) and not self._always_short:
+            warn(
+                f"at {count(sum(short), 'point')} of {table.shape[1]:,}, the window holds too few distinct values of "
+                f"{self.sample.axes[0].name} for degree {self.degree}, so a lower degree or the nearest rows were "
+                f"used; see flags(), or {self._remedy}"
+            )
+        return table
+
+    @property
+    def _always_short(self) -> bool:
+        """Whether the user was told at the outset that every window is too small."""
+        return False
+
+    @lazy
+    def fitted(self) -> Floats:
+        """The fit at every input row, in input order. A dropped row has NaN."""
+        return read_only(self._announced(None, Want.VALUE)[0])
+
+    def predict(self, new: Any = None) -> Floats:
+        """The fit at new points. Outside the data the local polynomial is extended; `flags` says where."""
+        return self.fitted.copy() if new is None else self._announced(new, Want.VALUE)[0]
+
+    def local_coef(self, new: Any = None) -> Floats:
+        """[point, power]: each point's polynomial, in powers of the distance from it (in days, for dates)."""
+        return self._announced(new, Want.COEFFICIENTS).T
+
+    def derivative(self, new: Any = None) -> Floats:
+        """The slope of each point's polynomial (per day, for dates)."""
+        if self.degree == 0:
+            raise ValueError("a fit of degree 0 has no slope; use degree=1 or more")
+        return self.local_coef(new)[:, 1].copy()
+
+    def flags(self, new: Any = None) -> Bits:
+        """The `Flag` bits of each point, 0 where there is nothing to note."""
+
+        def far(queries: Floats) -> Bits:
+            points, bandwidth = self._data.rows.ordering.points, self._plain.bandwidth.at(queries)
+            nearest, needed = (kth_distance(points, queries, k) for k in (1, self.degree + 1))
+            return ((nearest > _NEAR * bandwidth) | (needed > _NEEDED * bandwidth)) * np.uint8(Flag.FAR)
+
+        def compute(x: Floats) -> Bits:
+            low, high = self._data.limits
+            flags = self._estimate(x, Want.VALUE)[1] | ((x < low) | (x > high)) * np.uint8(Flag.OUTSIDE)
+            return flags if self._model.kernel.compact else flags | self._at(x, far)
+
+        return self._for(new, compute)
+
+    def weights_at(self, point: Any) -> Floats:
+        """The weight of every input row in the fit at one point: kernel times prior times robustness weight.
+
+        Gaussian kernel weights are scaled so that the nearest row's is 1.
+        """
+        query, absent = self.sample.read_points(point)
+        if query.size != 1 or absent is not None:
+            raise ValueError(f"weights_at takes one point, not {point!r}")
+        weights = self._data.weight_unit * self._smoother.weights_at(float(query[0, 0]))
+        in_order = self._data.rows.ordering.unsort(weights)
+        return np.nan_to_num(self.sample.in_input_order(in_order, np.zeros(self.sample.idle_y.size)))
+
+    @property
+    def trace(self) -> float:
+        """The sum of the leverages: the effective number of parameters."""
+        return self._inference.trace
+
+    @property
+    def df_residual(self) -> float:
+        """The residual degrees of freedom: n - 2·tr L + tr LᵀL for the smoother matrix L."""
+        return self._inference.freedom
+
+    @property
+    def sigma(self) -> float:
+        """The standard deviation of the noise, at weight 1."""
+        return self._checked(self._inference).sigma * math.sqrt(self._data.weight_unit)
+
+    @property
+    def serial_correlation(self) -> float:
+        """The correlation found between the noise of neighbouring rows, or 0."""
+        return (self._inflation - 1) / (self._inflation + 1)
+
+    @property
+    def band_method(self) -> str:
+        """The method that `interval` uses unless told otherwise."""
+        return "corrected" if self.selection and self._unbiased.has_freedom else "sandwich"
+
+    def _checked(self, inference: Inference) -> Inference:
+        if not inference.has_freedom:
+            raise ValueError(
+                "the fit passes through every row, so no residual degrees of freedom remain to measure the "
+                f"noise; {self._remedy}"
+            )
+        return inference
+
+    def interval(
+        self,
+        new: Any = None,
+        level: float = 0.95,
+        kind: str = "confidence",
+        method: str | None = None,
+        weights: Any = None,
+    ) -> Interval:
+        """A band at new points, or at every input row.
+
+        `kind` is "confidence" (the curve, point by point), "simultaneous" (the whole curve at once) or
+        "prediction" (a new observation, of the given `weights`).
+
+        `method` is "classical" (even, independent noise), "sandwich" (also uneven or serially correlated noise,
+        and robust passes) or "corrected" (also smoothing bias, so that it covers the true curve).
+        """
+        level, kind = positive_number(level, "level", below=1), one_of(kind, "kind", KINDS)
+        method = self.band_method if method is None else one_of(method, "method", METHODS)
+        if weights is not None and kind != "prediction":
+            raise ValueError('weights are those of new observations, so they need kind="prediction"')
+        inference = self._checked(self._unbiased if method == "corrected" else self._inference)
+
+        def errors(queries: Floats) -> Floats:
+            if method == "classical":
+                found, noise = inference.classical(queries), (inference.sigma, inference.freedom)
+            else:
+                found = inference.sandwich(queries, self._inflation)
+                noise = (
+                    inference.local_sigma(queries, self._inflation) if kind == "prediction" else (0.0, 0.0)
+                )
+            length = self._model.kernel.roughness * inference.trace if kind == "simultaneous" else 0.0
+            multiple = critical_value(level, noise[1] if kind == "prediction" else found.freedom, length)
+            return np.stack(
+                np.broadcast_arrays(found.centre, found.se, multiple, noise[0])[: 3 + (kind == "prediction")]
+            )
+
+        fit = self.predict(new)
+        centre, se, multiple, *sigma = self._for(new, lambda x: self._at(x, errors))
+        margin = multiple * (
+            np.hypot(se, sigma[0] / np.sqrt(self._new_weights(new, weights, fit.size))) if sigma else se
+        )
+        if method != "corrected":
+            return Interval(fit, se, fit - margin, fit + margin, level, kind, method)
+        centre += self._data.centre
+        lower, upper = np.minimum(centre - margin, fit), np.maximum(centre + margin, fit)
+        return Interval(fit, se, lower, upper, level, kind, method)
+
+    def _new_weights(self, new: Any, weights: Any, size: int) -> Floats:
+        """Relative to the largest weight of the fit. Input rows keep their own; others weigh 1 unless told."""
+        sample = self.sample
+        if weights is not None:
+            values = read_weights(weights)[1]
+            if values.size not in (1, size) or not ((values > 0) & np.isfinite(values)).all():
+                raise ValueError(
+                    f"weights must be one positive number, or one for each of the {size:,} points"
+                )
+        elif new is None and sample.weights is not None:
+            values = sample.in_input_order(sample.weights, np.ones(sample.idle_y.size))
+        else:
+            values = np.ones(1)
+        return values / self._data.weight_unit
+
+    def summary(self) -> Summary:
+        """The model, its statistics, what its band covers and anything that deserves a look, as text."""
+        from nearfit.report.summary import local_summary
+
+        return local_summary(self)
+
+    def plot(self, ax: Any = None, kind: str = "fit", *, at: Any = None) -> Any:
+        """Draw on Matplotlib axes, or on new ones, and return them.
+
+        `kind` is "fit" (data, curve and band), "selection" (training and validation error), "residuals", or
+        "weights" (the weights of the query `at`, and its local polynomial).
+        """
+        from nearfit.report.plots import plot_local
+
+        return plot_local(self, ax, kind, at)
+
+    def __repr__(self) -> str:
+        settings = ", ".join(
+            f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value!r}"
+            for name, value in self.settings.items()
+        )
+        return f"<{self.name} fit of {self.sample.response} on {self.sample.axes[0].name}, {count(self.sample.y.size, 'row')}: {settings}>"

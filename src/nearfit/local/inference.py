@@ -1,0 +1,201 @@
+"""Statistics and standard errors of a local fit, in linear time.
+
+The fit at a query is Σ ℓᵢ·yᵢ with ℓᵢ = kᵢ·Wᵢ, where W is prior times robustness weight. Its variance is a sum
+Σ kᵢ²·cᵢ for some column c, which the engines provide like any other sum.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nearfit.core.lazy import lazy
+from nearfit.data.arrays import Floats
+from nearfit.local.robust import cutoff
+from nearfit.local.serial import pulled_in
+from nearfit.local.smoother import Smoother
+from nearfit.local.solve import Want
+
+_POOL = (
+    10  # squared residuals are averaged over this many rows on each side, so that narrow windows have enough
+)
+_WIDE_POOL = 30
+
+
+class Errors(NamedTuple):
+    centre: Floats
+    se: Floats
+    freedom: Floats | float  # the degrees of freedom of `se`
+
+
+def moving_sum(values: Floats, half: int) -> Floats:
+    """Sums over `half` neighbours on each side. Nothing is subtracted, so an outlier spoils only its own sums."""
+    half = min(half, values.size)
+    size = 2 * half + 1
+    tiles = np.zeros((values.size // size + 2, size))
+    tiles.ravel()[half : half + values.size] = values
+    sums = np.cumsum(tiles[:-1, ::-1], axis=1)[:, ::-1]  # the rest of this tile, and the start of the next
+    sums[:, 1:] += np.cumsum(tiles[1:, :-1], axis=1)
+    return sums.ravel()[: values.size]
+
+
+@dataclass(frozen=True, eq=False)
+class Inference:
+    """Arrays run over sorted rows. Residuals are counted in `unit`s, so that their squares neither over- nor underflow."""
+
+    smoother: Smoother
+
+    @property
+    def unit(self) -> float:
+        return self.smoother.rows.spread or 1.0
+
+    @lazy
+    def _prior(self) -> Floats:
+        rows = self.smoother.rows
+        return np.ones(rows.y.size) if rows.weights is None else rows.weights
+
+    @lazy
+    def _weights(self) -> Floats:
+        return self._prior if self.smoother.robustness is None else self._prior * self.smoother.robustness
+
+    def _with_noise(self, column: Floats) -> Smoother:
+        """A smoother that also gives Σ k²·column, and Σ ℓ²."""
+        return replace(
+            self.smoother, noise=np.stack([column, self.smoother.rows.ordering.merge(self._weights**2)])
+        )
+
+    @lazy
+    def _even_column(self) -> Floats:
+        """Σ k² times this is Σ ℓ²/w, the variance under even noise of size 1."""
+        return self.smoother.rows.ordering.merge(self._weights**2 / self._prior)
+
+    @lazy
+    def _even(self) -> Smoother:
+        return self._with_noise(self._even_column)
+
+    @lazy
+    def _at_points(self) -> Floats:
+        return self._even.at(self.smoother.rows.ordering.points, Want.VARIANCES).table
+
+    @lazy
+    def _residuals(self) -> Floats:
+        rows = self.smoother.rows
+        return np.clip((rows.y - rows.ordering.repeat(self._at_points[0])) / self.unit, -1e100, 1e100)
+
+    @lazy
+    def _leverage(self) -> Floats:
+        return self._weights * self.smoother.rows.ordering.repeat(self._at_points[1])
+
+    @lazy
+    def _shrinkage(self) -> Floats:
+        """The expected w·e² of each row, as a share of the noise variance."""
+        return np.maximum(
+            1 - 2 * self._leverage + self._prior * self.smoother.rows.ordering.repeat(self._at_points[2]), 0
+        )
+
+    @lazy
+    def _cutoff(self) -> float:
+        rows = self.smoother.rows
+        if self.smoother.robustness is None:
+            return math.inf
+        return cutoff(np.abs(self._residuals) * self.unit, rows.y, rows.spread) / self.unit
+
+    @lazy
+    def _squares(self) -> Floats:
+        """w·e², where a robust fit counts no residual as larger than its cutoff."""
+        return self._prior * np.minimum(np.abs(self._residuals), self._cutoff) ** 2
+
+    @lazy
+    def trace(self) -> float:
+        return float(self._leverage.sum())
+
+    @lazy
+    def freedom(self) -> float:
+        return float(self._shrinkage.sum())
+
+    @property
+    def has_freedom(self) -> bool:
+        return self.freedom >= 0.5
+
+    @lazy
+    def sigma(self) -> float:
+        return self.unit * math.sqrt(self._squares.sum() / self.freedom)
+
+    @property
+    def may_be_correlated(self) -> bool:
+        """False only where the residuals rule out serial correlation, which spares looking for it."""
+        z = pulled_in(self.smoother.rows.ordering.merge(self._weights * self._residuals))
+        absorbed = 3 * self.trace / z.size
+        return bool(np.sum(z[1:] * z[:-1]) > (1 / math.sqrt(z.size) - absorbed) * np.sum(z * z))
+
+    def _variances(self, smoother: Smoother, queries: Floats) -> Floats:
+        if smoother is self._even and queries is smoother.rows.ordering.points:
+            return self._at_points
+        return smoother.at(queries, Want.VARIANCES).table
+
+    def classical(self, queries: Floats) -> Errors:
+        value, _, variance, _ = self._variances(self._even, queries)
+        return Errors(value, self.sigma * np.sqrt(variance), self.freedom)
+
+    def _nearby(self, values: Floats, rows_each_side: float) -> Floats:
+        """The sum of some values of the rows, over the points near each point."""
+        ordering = self.smoother.rows.ordering
+        return moving_sum(
+            ordering.merge(values), round(rows_each_side * ordering.points.size / ordering.x.size)
+        )
+
+    def _local_variance(self, squares: Floats, weights: Floats, rows_each_side: float) -> Floats:
+        """The noise variance at each point, from the squares near it, or from all if the fit left too little there."""
+        above, below = weights * squares, weights * self._shrinkage
+        nearby = self._nearby(below, rows_each_side)
+        informed = nearby > 0.05 * self._nearby(weights, rows_each_side)
+        overall = np.full(nearby.size, above.sum() / below.sum())
+        return np.divide(self._nearby(above, rows_each_side), nearby, out=overall, where=informed)
+
+    @property
+    def _window(self) -> float:
+        """About how many rows a window has on each side."""
+        return self._prior.size / self.trace / 2
+
+    @lazy
+    def _uneven(self) -> Smoother:
+        squares = self._prior * self._residuals**2
+        column = self._even_column * self._local_variance(squares, self._weights**2 / self._prior, _POOL)
+        if (robustness := self.smoother.robustness) is not None:
+            # An M-estimate's variance divides by the mean of ψ', where ℓ has divided by that of ψ/e.
+            slope = np.sqrt(robustness) * (5 * np.sqrt(robustness) - 4)
+            kept, slopes = (
+                self._nearby(self._prior * each, max(self._window, _WIDE_POOL))
+                for each in (robustness, slope)
+            )
+            column *= (kept / np.maximum(slopes, kept / 3 + 1e-300)) ** 2
+        return self._with_noise(column)
+
+    def _absorbed(self, inflation: float) -> tuple[float, float]:
+        """Under AR(1) noise: the factor on a window's variance, and on the variance that the residuals suggest."""
+        if inflation == 1:
+            return 1.0, 1.0
+        size, rho = self._prior.size, (inflation - 1) / (inflation + 1)
+        lags = np.arange(1, min(size, math.ceil(10 * inflation)))
+        overlap = np.exp(-math.pi / 8 * (lags / self._window) ** 2 / 2)  # of ℓ with itself, shifted
+        factor, taken = 1 + 2 * float(np.sum(rho**lags * overlap)), 1 - self.freedom / size
+        return factor, (1 - taken) / max(1 - factor * taken, 0.25 * (1 - taken))
+
+    def sandwich(self, queries: Floats, inflation: float) -> Errors:
+        """`inflation` is that of a long mean's variance by serial correlation."""
+        value, _, variance, norm = self._variances(self._uneven, queries)
+        # Satterthwaite's count of the squared residuals behind the variance: the window's, blurred by the pool.
+        pool = (2 * _POOL + 1) * self.freedom / self._prior.size
+        freedom = np.minimum(np.hypot(1.4 / (norm + 1e-300), pool), self.freedom)
+        return Errors(value, self.unit * np.sqrt(variance * math.prod(self._absorbed(inflation))), freedom)
+
+    def local_sigma(self, queries: Floats, inflation: float) -> tuple[Floats, float]:
+        """The size of the noise near each query, at weight 1, and its degrees of freedom."""
+        half = max(self._window / 2, _WIDE_POOL)
+        variance = (
+            self._local_variance(self._squares, np.ones(self._prior.size), half)
+            * self._absorbed(inflation)[1]
+        )
+        sigma = self.unit * np.sqrt(np.interp(queries, self.smoother.rows.ordering.points, variance))
+        return sigma, self.freedom * min(2 * half / self._prior.size, 1)

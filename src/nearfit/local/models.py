@@ -1,0 +1,154 @@
+"""`lwr` and `lowess`: their options, their windows, and how they choose their smoothing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nearfit.core.fit import warn
+from nearfit.core.jit import kernel
+from nearfit.core.lazy import lazy
+from nearfit.core.selection import Selection
+from nearfit.data.arrays import Floats, Mask
+from nearfit.data.options import is_auto, one_of, positive_number, whole_number
+from nearfit.data.sample import Sample, count
+from nearfit.local.bandwidth import Nearest
+from nearfit.local.engines.sums import KERNELS
+from nearfit.local.estimate import Estimator, Polynomial
+from nearfit.local.fit import LocalFit
+from nearfit.local.prepared import Prepared
+from nearfit.local.robust import default_passes
+from nearfit.local.smoother import Smoother
+from nearfit.local.tuning import Study, default_neighbors, width
+
+MOST_PASSES = 100
+
+# R's lowess gives no weight to rows beyond 0.999 of the radius.
+_LOWESS = Polynomial(replace(KERNELS["tricube"], trim=0.999), 1)
+
+Tuned = TypeVar("Tuned", bound=LocalFit)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LwrFit(LocalFit):
+    """Locally weighted regression with a bandwidth in the units of x (in days, for dates)."""
+
+    name = "lwr"
+    tau: float
+    neighbors: int | None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("tau", "neighbors", "degree", "kernel", "robust")}
+
+    @property
+    def _remedy(self) -> str:
+        return "use a larger tau"
+
+    def _plain_smoother(self) -> Smoother:
+        rows = self._data.rows
+        return Smoother(rows, width(self.tau, self.neighbors, self._model, rows.ordering.points), self._model)
+
+    @lazy
+    def _unsorted(self) -> tuple[Estimator, float] | None:
+        if self._model.kernel.compact or self.robust or self.neighbors:
+            return None
+        estimator = self._data.on_grid(self.tau)
+        return (estimator, self.tau) if estimator else None
+
+
+@kernel
+def _mark_anchors(points: Floats, delta: float, anchors: Mask) -> None:
+    """After each anchor comes the last point within `delta` of it, or else the next."""
+    anchor, anchors[0], anchors[-1] = points[0], True, True
+    for i in range(1, points.size - 1):
+        if points[i + 1] > anchor + delta:
+            anchor, anchors[i] = points[i], True
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LowessFit(LocalFit):
+    """Cleveland's LOWESS: tricube-weighted lines through the nearest `span` of the rows."""
+
+    name = "lowess"
+    span: float
+    delta: float
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("span", "robust", "delta")}
+
+    @property
+    def _remedy(self) -> str:
+        return "use a larger span"
+
+    @property
+    def _rows_in_window(self) -> int:
+        size = self.sample.y.size
+        return min(max(int(min(self.span, 1) * size + 1e-7), 2), size)
+
+    @property
+    def _always_short(self) -> bool:
+        return self._rows_in_window <= 2  # the farthest row is on the rim, and has no weight
+
+    def _plain_smoother(self) -> Smoother:
+        rows, anchors = self._data.rows, None
+        if self.delta:
+            marks = np.zeros(rows.ordering.points.size, np.bool_)
+            _mark_anchors(rows.ordering.points, self.delta, marks)
+            anchors = rows.ordering.points[marks]
+        return Smoother(rows, Nearest(self._rows_in_window, rows.ordering.x), self._model, anchors)
+
+
+def _prepared(sample: Sample, name: str) -> Prepared:
+    if len(sample.axes) != 1:
+        raise ValueError(f"{name} takes one predictor, but x has {len(sample.axes)} columns")
+    return Prepared(sample)
+
+
+def _tuned(fit: Tuned, choose: Callable[[Study], Selection]) -> Tuned:
+    """The fit with its smoothing chosen. A robust fit chooses again once it knows its outliers."""
+    if fit._data.rows.ordering.points.size < 2:  # every choice gives the mean
+        return fit
+    study = Study.of(fit._data.rows)
+    for again in range(2 if fit.robust else 1):
+        study = fit._study if again else study
+        selection = choose(study)
+        fit = replace(fit, selection=selection, **{selection.parameter: selection.chosen})  # type: ignore[arg-type]
+    vars(fit)["_inflation"] = study.inflation
+    return fit
+
+
+def lwr(sample: Sample, tau: Any, degree: Any, shape: Any, robust: Any, neighbors: Any) -> LwrFit:
+    data = _prepared(sample, "lwr")
+    model = Polynomial(KERNELS[one_of(shape, "kernel", KERNELS)], whole_number(degree, "degree", 0, 3))
+    passes = default_passes(sample.y) if robust is None else whole_number(robust, "robust", 0, MOST_PASSES)
+    k = None if neighbors is None else whole_number(neighbors, "neighbors", 1)
+    if is_auto(tau):
+        enough = k or default_neighbors(model.degree)
+        return _tuned(
+            LwrFit(sample, None, passes, model, data, 1.0, enough),
+            lambda study: study.choose_tau(enough, model),
+        )
+    bandwidth = positive_number(sample.axes[0].length(tau, "the bandwidth tau"), "the bandwidth tau")
+    return LwrFit(sample, None, passes, model, data, bandwidth, k)
+
+
+def lowess(sample: Sample, span: Any, robust: Any, delta: Any) -> LowessFit:
+    data = _prepared(sample, "lowess")
+    passes = default_passes(sample.y) if robust is None else whole_number(robust, "robust", 0, MOST_PASSES)
+    gap = sample.axes[0].length(delta, "delta")
+    if gap < 0:
+        raise ValueError(f"delta must not be negative, not {delta!r}")
+    if is_auto(span):
+        return _tuned(
+            LowessFit(sample, None, passes, _LOWESS, data, 1.0, gap), lambda study: study.choose_span(_LOWESS)
+        )
+    fit = LowessFit(sample, None, passes, _LOWESS, data, positive_number(span, "span"), gap)
+    if fit._always_short:
+        warn(
+            f"span={fit.span:.3g} holds {count(fit._rows_in_window, 'row')} of {sample.y.size:,}, too few points for "
+            "degree 1, so the fit repeats the data; use a larger span"
+        )
+    return fit

@@ -1,0 +1,83 @@
+"""A sample of one predictor, in the forms that engines take. Each form is made when first needed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nearfit.core.lazy import fields_only, lazy
+from nearfit.data.arrays import Floats
+from nearfit.data.sample import Sample
+from nearfit.data.scale import centre_and_spread, subsample
+from nearfit.local.engines.cells import summarise_on_grid
+from nearfit.local.engines.chebyshev import ORDER, Grid
+from nearfit.local.engines.sums import Points
+from nearfit.local.estimate import Estimator
+from nearfit.local.ordering import Ordering
+from nearfit.local.smoother import Rows
+
+_WORTH_A_GRID = 20_000  # rows
+_CELL = 0.25  # bandwidths
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    sample: Sample
+
+    __getstate__ = fields_only
+
+    @lazy
+    def x(self) -> Floats:
+        return self.sample.x[0]  # type: ignore[no-any-return]
+
+    @lazy
+    def limits(self) -> tuple[float, float]:
+        return float(self.x.min()), float(self.x.max())
+
+    @lazy
+    def _scale(self) -> tuple[float, float]:
+        return centre_and_spread(self.sample.y)
+
+    @property
+    def centre(self) -> float:
+        """Fits are made to y less this, so that the origin of y costs no digits."""
+        return self._scale[0]
+
+    @lazy
+    def weight_unit(self) -> float:
+        return 1.0 if self.sample.weights is None else float(self.sample.weights.max())
+
+    @property
+    def _weights(self) -> Floats | None:
+        given = self.sample.weights
+        return (
+            None if given is None else np.maximum(given / self.weight_unit, 1e-100)
+        )  # squares must not underflow
+
+    @lazy
+    def rows(self) -> Rows:
+        ordering, weights = Ordering(self.x), self._weights
+        y = ordering.sort(self.sample.y) - self.centre
+        return Rows(ordering, y, None if weights is None else ordering.sort(weights), self._scale[1])
+
+    def on_grid(self, bandwidth: float) -> Estimator | None:
+        """For Gaussian fits of this bandwidth without sorting, if most rows fall in crowded cells."""
+        x, y, weights, (low, high) = self.x, self.sample.y, self._weights, self.limits
+        some = np.sort(subsample(x))
+        if (
+            x.size < _WORTH_A_GRID or np.count_nonzero(np.diff(some)) < 0.9 * some.size
+        ):  # ties merge by sorting
+            return None
+        width = min(_CELL * bandwidth, (high - low) / 64)
+        grid = Grid.over(low, high, some[some.size // 2], width, x.size // (4 * ORDER))
+        if grid is None or some[-some.size // 4] - some[some.size // 4] > grid.cells * grid.width:
+            return None
+        stand_ins, loose, magnitude = summarise_on_grid(x, y, weights, self.centre, grid)
+        if loose.size > x.size // 4:
+            return None
+        w = np.ones(loose.size) if weights is None else weights[loose]
+        ordering = Ordering(np.concatenate([stand_ins.x, x[loose]]))
+        columns = np.concatenate([stand_ins.columns, [w, w * (y[loose] - self.centre)]], axis=1)
+        grain = np.append(np.full(stand_ins.x.size, grid.width / 2), np.zeros(loose.size))
+        merged = ordering.merge(np.stack([ordering.sort(column) for column in (*columns, grain)]))
+        magnitudes = np.array([np.abs(merged[0]).sum(), magnitude])
+        return Estimator(Points(ordering.points, merged[:2], merged[2], magnitudes), self._scale[1])

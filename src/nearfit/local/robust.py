@@ -1,0 +1,59 @@
+"""Robust passes: Cleveland's (1979) bisquare reweighting."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nearfit.core.jit import kernel
+from nearfit.core.threads import blocks, in_parallel
+from nearfit.data.arrays import Floats
+from nearfit.data.scale import spread, subsample
+from nearfit.local.smoother import Layout, Smoother
+from nearfit.local.solve import Want
+
+_FLOOR = 1e-9  # of the spread of y: the least cutoff, so that a spike on noise-free data is still removed
+_ROUNDING = 1e-12
+
+
+@kernel
+def _bisquare(sizes: Floats, cutoff: float) -> None:
+    """Turn residuals' sizes into weights. The ends are flattened as in R."""
+    for i in range(sizes.size):
+        u = sizes[i] * (1 / cutoff)
+        sizes[i] = 1.0 if u <= 0.001 else (1 - u * u) * (1 - u * u) if u <= 0.999 else 0.0
+
+
+def _median(values: Floats) -> float:
+    half = values.size // 2
+    split = np.partition(values, half)
+    return float(split[half] if values.size % 2 else (split[:half].max() + split[half]) / 2)
+
+
+def cutoff(sizes: Floats, y: Floats, rough_spread: float) -> float:
+    """The size of residual at which a row loses all its weight."""
+    scale = 6 * _median(sizes)
+    return scale if scale > 1e3 * _FLOOR * rough_spread else max(scale, _FLOOR * spread(y))
+
+
+def reweighted(smoother: Smoother, passes: int, layout: Layout) -> Smoother:
+    """The smoother after that many passes. `layout` is that of its own points."""
+    rows, ordering = smoother.rows, smoother.rows.ordering
+    for _ in range(passes):
+        sizes = ordering.repeat(smoother.at(ordering.points, Want.VALUE, layout).table[0])
+        np.abs(np.subtract(rows.y, sizes, out=sizes), out=sizes)
+        limit = cutoff(sizes, rows.y, rows.spread)
+        if limit <= 1e3 * _FLOOR * rows.spread and sizes.max() <= _ROUNDING * rows.spread:
+            break
+        in_parallel(lambda part: _bisquare(sizes[part], limit), blocks(sizes.size, 1 << 18))  # noqa: B023
+        smoother = replace(smoother, robustness=sizes)
+    return smoother
+
+
+def default_passes(y: Floats) -> int:
+    """3, or 0 where passes would flatten the fit: y has two values, or one value fills half the rows."""
+    some = subsample(y)
+    values, counts = np.unique(some, return_counts=True)
+    if values.size <= 2 and np.isin(y, [y.min(), y.max()]).all():
+        return 0
+    suspects = values[counts >= 0.3 * some.size]
+    return 0 if any(2 * np.count_nonzero(y == value) >= y.size for value in suspects) else 3

@@ -1,0 +1,160 @@
+"""Automatic smoothing, and the study of the noise that it rests on."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from nearfit.core.lazy import lazy
+from nearfit.core.selection import Selection, select
+from nearfit.core.threads import in_parallel
+from nearfit.data.arrays import Floats
+from nearfit.data.sample import count
+from nearfit.local.bandwidth import Nearest, Width, kth_distance
+from nearfit.local.estimate import Polynomial
+from nearfit.local.robust import cutoff
+from nearfit.local.serial import Correlation, find_correlation, pulled_in
+from nearfit.local.smoother import Rows, Smoother
+from nearfit.local.solve import Want
+from nearfit.local.validation import PILOT, Bins, Trial
+
+_BINS = (
+    2048  # samples of over twice as many points are pooled into about this many stretches, or more if need be
+)
+_MOST_RUNGS = 40
+
+
+def default_neighbors(degree: int) -> int:
+    return 2 * (degree + 1) + 2
+
+
+def width(tau: float, neighbors: int | None, model: Polynomial, points: Floats) -> Width:
+    return Width(tau, neighbors, 1.0 if model.kernel.compact else 0.5, points)
+
+
+def _doublings(low: float, high: float) -> list[float]:
+    rungs = min(max(round(math.log2(high / low)), 1), _MOST_RUNGS)
+    return [low * (high / low) ** (rung / rungs) for rung in range(rungs + 1)]
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """Candidate fits to one pooling of the rows."""
+
+    rows: Rows
+    bins: Bins
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Study":
+        """Pool as coarsely as the curve allows."""
+        most = _BINS
+        while (study := cls(rows, Bins.of(rows, most))).pooled and not study._resolves_curve():
+            most *= 8
+        return study
+
+    @property
+    def pooled(self) -> bool:
+        return self.bins.x.size < self.rows.ordering.points.size
+
+    @lazy
+    def _by_tau(self) -> Callable[[float, int, Polynomial], Trial]:
+        bins = self.bins
+        return cache(lambda tau, neighbors, model: bins.fit(width(tau, neighbors, model, bins.x), model))
+
+    def _taus(self, neighbors: int, model: Polynomial) -> list[float]:
+        """From where `neighbors` sets most bandwidths to where the fit is all but global."""
+        x, stretch = self.bins.x, 2 if model.kernel.compact else 1
+        floors = stretch / 2 * kth_distance(x, x, max(neighbors, 3))
+        return _doublings(np.partition(floors, x.size // 4)[x.size // 4], 2 * stretch * (x[-1] - x[0]))
+
+    @lazy
+    def correlation(self) -> Correlation:
+        """Between neighbouring bins."""
+        neighbors = default_neighbors(PILOT.degree)
+        trials = in_parallel(lambda tau: self._by_tau(tau, neighbors, PILOT), self._taus(neighbors, PILOT))
+        return find_correlation(self.bins, trials)
+
+    def _pilot_residuals(self, chosen: np.ndarray | slice) -> Floats:
+        """√w·e at some sorted rows."""
+        bins, rows = self.bins, self.rows
+        curve = np.interp(rows.ordering.x[chosen], bins.x, bins.mean - self.correlation.pilot.residuals)
+        residuals: Floats = rows.y[chosen] / bins.unit - curve
+        return residuals if rows.weights is None else residuals * np.sqrt(rows.weights[chosen])
+
+    def _resolves_curve(self) -> bool:
+        """Whether the pilot spans many bins, and leaves in the rows nothing but white or AR(1) noise."""
+        if np.sum(self.bins.weight * self.correlation.pilot.leverage) > self.bins.x.size / 6:
+            return False
+        size = self.rows.y.size
+        firsts = np.arange(0, size - 2, max(size // 16384, 1))
+        first, second, third = z = pulled_in(self._pilot_residuals(np.add.outer(range(3), firsts)))
+        variance = np.mean(z * z)
+        if variance < 1e-18:
+            return True
+        next_row, row_after = np.mean(first * second) / variance, np.mean(first * third) / variance
+        return bool(next_row < 0.9 and abs(row_after - next_row**2) < 4.5 / math.sqrt(first.size))
+
+    @lazy
+    def inflation(self) -> float:
+        """How many times serial correlation inflates the variance of a long mean."""
+        rho = self.correlation.rho
+        between = (1 + rho) / (1 - rho)
+        if not self.pooled:
+            return between
+        weights = self.rows.weights
+        scores = self._pilot_residuals(slice(None)) * (1 if weights is None else np.sqrt(weights))
+        # Each bin's (Σ w·e)² against its Σ (w·e)², which agree on average if rows are independent.
+        ratios = np.add.reduceat(scores, self.bins.starts) ** 2 / (
+            np.add.reduceat(scores**2, self.bins.starts) + 1e-300
+        )
+        within = np.average(ratios, weights=np.diff(self.bins.starts, append=scores.size))
+        return between * float(within if within > 1 + 3 * math.sqrt(2 / _BINS) else 1)
+
+    def _select(self, parameter: str, ladder: Sequence[float], fit: Callable[[float], Trial],
+                between: Callable[[float, float], float]) -> Selection:  # fmt: skip
+        block, rows_each = self.correlation.block, self.rows.y.size / self.bins.x.size
+        if block:
+            method = f"leaving out {count(round(block * rows_each), 'row')} on each side"
+        else:
+            method = (
+                f"leaving out stretches of about {count(round(rows_each), 'row')}"
+                if self.pooled
+                else "leaving out one row"
+            )
+        return select(
+            parameter,
+            ladder,
+            lambda value: self.bins.score(fit(value), block),
+            method,
+            self.bins.unit,
+            between,
+        )
+
+    def choose_tau(self, neighbors: int, model: Polynomial) -> Selection:
+        def fit(tau: float) -> Trial:
+            return self._by_tau(tau, neighbors, model)
+
+        return self._select("tau", self._taus(neighbors, model), fit, lambda a, b: a * math.sqrt(b / a))
+
+    def choose_span(self, model: Polynomial) -> Selection:
+        x = self.rows.ordering.x
+
+        def fit(span: float) -> Trial:
+            return self.bins.fit(Nearest(round(span * x.size), x), model)
+
+        def whole_rows(span: float) -> float:
+            return round(span * x.size) / x.size
+
+        least = min(default_neighbors(model.degree) / self.bins.x.size, 1.0)
+        ladder = [whole_rows(span) for span in _doublings(least, 1.0)]
+        return self._select("span", ladder, fit, lambda a, b: whole_rows(math.sqrt(a * b)))
+
+
+def without_outliers(smoother: Smoother) -> Rows:
+    """The rows of a robust fit, with their residuals pulled in to the cutoff."""
+    rows, ordering = smoother.rows, smoother.rows.ordering
+    fitted = ordering.repeat(smoother.at(ordering.points, Want.VALUE).table[0])
+    limit = cutoff(np.abs(rows.y - fitted), rows.y, rows.spread)
+    return replace(rows, y=np.clip(rows.y, fitted - limit, fitted + limit))

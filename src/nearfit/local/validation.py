@@ -1,0 +1,100 @@
+"""Training and validation error of local fits, from the leverages or by leaving out blocks."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from nearfit.core.lazy import lazy
+from nearfit.core.selection import Score
+from nearfit.data.arrays import Floats, Indices
+from nearfit.local.bandwidth import Bandwidth, Nearest
+from nearfit.local.engines.sums import KERNELS, Windows
+from nearfit.local.estimate import Polynomial
+from nearfit.local.ordering import Ordering
+from nearfit.local.smoother import Rows, Smoother
+from nearfit.local.solve import Want
+
+PILOT = Polynomial(KERNELS["gaussian"], 1)
+
+
+class Trial(NamedTuple):
+    """A candidate's fit to the bins."""
+
+    smoother: Smoother
+    residuals: Floats
+    leverage: Floats  # of a unit of weight
+
+
+@dataclass(frozen=True, eq=False)
+class Bins:
+    """Rows pooled by their x, or on large data by narrow stretches of x. y is counted in `unit`s."""
+
+    starts: Indices  # each bin's first sorted row
+    x: Floats
+    weight: Floats
+    mean: Floats
+    scatter: Floats  # Σ w·(y - mean)²
+    left_out: Floats  # the weight that validation removes: one row of a tie, or all of a stretch
+    unit: float
+
+    @classmethod
+    def of(cls, rows: Rows, most: int) -> "Bins":
+        x, points, unit = rows.ordering.x, rows.ordering.points, rows.spread or 1.0
+        firsts = np.arange(points.size) if points.size <= 2 * most else _cuts(points, most)
+        starts = firsts if rows.ordering.starts is None else rows.ordering.starts[firsts]
+        sizes, w = np.diff(starts, append=x.size), rows.weights
+
+        def total(values: Floats) -> Floats:
+            return np.add.reduceat(values if w is None else w * values, starts)
+
+        weight = sizes.astype(np.float64) if w is None else np.add.reduceat(w, starts)
+        mean = total(rows.y) / weight
+        deviations = np.repeat(mean, sizes)
+        deviations -= rows.y
+        deviations /= unit
+        scatter = total(np.square(deviations, out=deviations))
+        centre = np.clip(total(x) / weight, x[starts], x[starts + sizes - 1])
+        tie = np.diff(firsts, append=points.size) == 1
+        left_out = np.where(tie, 1.0 if w is None else total(w) / weight, weight)
+        return cls(starts, centre, weight, mean / unit, scatter, left_out, unit)
+
+    @lazy
+    def _smoother(self) -> Smoother:
+        return Smoother(Rows(Ordering(self.x), self.mean, self.weight, 1.0), Nearest(1, self.x), PILOT)
+
+    def fit(self, bandwidth: Bandwidth, model: Polynomial) -> Trial:
+        smoother = self._smoother.with_windows(bandwidth, model)
+        value, leverage = smoother.at(self.x, Want.LEVERAGE).table
+        return Trial(smoother, self.mean - value, leverage)
+
+    def score(self, trial: Trial, block: int) -> Score:
+        """`block` is the number of bins left out on each side of the one that is predicted."""
+        whole = self.left_out >= self.weight
+        retained = 1 - self.left_out * trial.leverage  # leaving a row out divides its residual by this
+        refit = np.flatnonzero((retained < 1e-3) | bool(block))
+        retained[refit] = 1
+        errors = trial.residuals / retained
+        if refit.size:
+            smoother, at = trial.smoother, self.x[refit]
+            holes = self.x[np.clip(refit[:, None] + [-block, block], 0, self.x.size - 1)]
+            windows = Windows(at, smoother.bandwidth.at(at), holes)
+            errors[refit] = (
+                self.mean[refit] - smoother.estimator.in_windows(windows, smoother.model, Want.VALUE).table[0]
+            )
+        losses = self.weight * errors**2 + np.where(whole, self.scatter, self.scatter / retained**2)
+        total, leverages = self.weight.sum(), self.weight * trial.leverage
+        # The noise that the fit can follow, taken where its parameters are spent.
+        noise = np.sum(
+            leverages * np.where(whole, self.weight * errors**2, losses * self.left_out / self.weight)
+        )
+        training = np.sum(self.weight * trial.residuals**2 + self.scatter)
+        return Score(training / total, losses.sum() / total, leverages.sum(), noise / leverages.sum() / total)
+
+
+def _cuts(points: Floats, count: int) -> Indices:
+    """Where stretches start: at equal numbers of points, at equal distances, and ever closer in the tails."""
+    ranks = np.linspace(0, points.size, count, endpoint=False)
+    distances = np.searchsorted(points, np.linspace(points[0], points[-1], count // 4, endpoint=False))
+    tail = np.geomspace(1, 4 * points.size / count, 48)
+    return np.unique(np.concatenate([ranks, distances, tail, points.size - tail]).astype(np.intp))
