@@ -10,14 +10,24 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias, cast
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from nearfit.data.arrays import Floats
+
 Lanes: TypeAlias = Any  # exists in compiled code only
 
 _DOUBLE, _INDEX = ir.DoubleType(), ir.IntType(32)
+
+
+def aligned_zeros(*shape: int) -> Floats:
+    """Zeros that start on a cache line. Lanes that straddle two lines take twice as long to load or store."""
+    size = math.prod(shape)
+    room = np.zeros(size + 7)
+    return room[-room.ctypes.data // 8 % 8 :][:size].reshape(shape)
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
@@ -196,6 +206,16 @@ def registers(_: Any, count: Any, width: Any) -> Any:
 
 
 @_instruction
+def keep_loops_rolled(_: Any) -> Any:
+    """Ask LLVM not to unroll this kernel's loops. Short loops over lanes gain nothing, and compile slowly."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.function.attributes.add("optsize")
+
+    return types.void(), emit
+
+
+@_instruction
 def exp(_: Any, lanes: Any) -> Any:
     """eˣ for |x| < 700, to an ulp or two: 2ᵏ times a Taylor series in x - k·log 2."""
 
@@ -209,10 +229,11 @@ def exp(_: Any, lanes: Any) -> Any:
         k, rest = builder.fsub(shifted, rounder), values[0]
         for part_of_log_2 in 0.6931471803691238, 1.9082149292705877e-10:
             rest = builder.fsub(rest, builder.fmul(k, each(part_of_log_2)))
-        series = each(1 / math.factorial(12))
-        for order in reversed(range(12)):
-            series = builder.fadd(builder.fmul(series, rest), each(1 / math.factorial(order)))
+        terms = [each(1 / math.factorial(order)) for order in range(14)]
+        while len(terms) > 1:  # Estrin's scheme, whose steps do not wait for one another as Horner's do
+            pairs = [builder.fadd(a, builder.fmul(b, rest)) for a, b in zip(terms[::2], terms[1::2], strict=False)]
+            terms, rest = pairs + terms[2 * len(pairs) :], builder.fmul(rest, rest)
         power = builder.shl(builder.bitcast(shifted, whole), whole([52] * lanes.width))
-        return builder.fmul(series, builder.bitcast(power, lanes.vector))
+        return builder.fmul(terms[0], builder.bitcast(power, lanes.vector))
 
     return lanes(lanes), emit

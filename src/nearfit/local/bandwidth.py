@@ -1,19 +1,19 @@
 """The two ways to size a window: by a width, or by a number of rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 
 from nearfit.core.jit import kernel
 from nearfit.core.threads import blocks, in_parallel
-from nearfit.data.arrays import Floats
+from nearfit.data.arrays import Floats, Mask
 
 
 @kernel
 def _kth_distances(x: Floats, at: Floats, k: int, first: int, distances: Floats) -> None:
     for i in range(at.size):
-        for stride in 256, 1:  # the k nearest rows are consecutive, and move right with the query
+        for stride in 4096, 64, 1:  # the k nearest rows are consecutive, and move right with the query
             while (
                 first + stride - 1 + k < x.size
                 and at[i] - x[first + stride - 1] > x[first + stride - 1 + k] - at[i]
@@ -35,10 +35,6 @@ def kth_distance(x: Floats, at: Floats, k: int) -> Floats:
 
 
 class Bandwidth(Protocol):
-    @property
-    def usual(self) -> float | None:
-        """The bandwidth that most queries share, if there is one."""
-
     def at(self, queries: Floats) -> Floats:
         """The bandwidth at each of some ascending queries."""
 
@@ -48,20 +44,29 @@ class Bandwidth(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Width:
-    """`usual`, or `share` of the distance to the k-th nearest of `points` where that is more."""
+    """`tau`, or `share` of the distance to the k-th nearest of `points` where that is more."""
 
-    usual: float
-    neighbors: int | None
-    share: float
-    points: Floats
+    tau: float
+    neighbors: int | None = None
+    share: float = 1.0
+    points: Floats = field(default_factory=lambda: np.empty(0))
+
+    def _least(self, queries: Floats) -> Floats:
+        if self.neighbors is None:
+            return np.zeros(queries.size)
+        return self.share * kth_distance(self.points, queries, self.neighbors)
 
     def at(self, queries: Floats) -> Floats:
-        if self.neighbors is None:
-            return np.full(queries.size, self.usual)
-        return np.maximum(self.usual, self.share * kth_distance(self.points, queries, self.neighbors))
+        return np.maximum(self.tau, self._least(queries))
+
+    def is_usual_around(self, nodes: Floats) -> Mask:
+        """Whether the bandwidth is `tau` all along each row of ascending nodes. No distance outruns its query."""
+        farthest_from_node = np.diff(nodes[0]).max() / 2
+        least = self._least(nodes.ravel()).reshape(nodes.shape).max(axis=1)
+        return np.asarray(least + self.share * farthest_from_node <= self.tau)
 
     def widened(self, queries: Floats, rows: Floats, points: Floats, terms: int) -> Floats:
-        return np.maximum(self.usual, kth_distance(points, queries, max(self.neighbors or 0, 2 * terms)))
+        return np.maximum(self.tau, kth_distance(points, queries, max(self.neighbors or 0, 2 * terms)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +75,6 @@ class Nearest:
 
     k: int
     rows: Floats
-    usual = None
 
     def at(self, queries: Floats) -> Floats:
         return kth_distance(self.rows, queries, self.k)

@@ -10,14 +10,17 @@ import numpy as np
 from nearfit.core.lazy import lazy
 from nearfit.core.threads import in_parallel
 from nearfit.data.arrays import Bits, Floats, Indices
+from nearfit.local.bandwidth import Width
 from nearfit.local.engines import direct
 from nearfit.local.engines.cells import NO_TREE, Tree, grow_tree
 from nearfit.local.engines.sums import Kernel, Points, Task, Windows
 from nearfit.local.engines.sweep import Sweep
+from nearfit.local.ordering import Ordering
 from nearfit.local.panels import tabulate
 from nearfit.local.solve import RELATIVE, Want, solve
 
 ACCURACY = 2e-10  # of the spread of y: what an error estimate may reach, a fifth of the promise to users
+_WORTH_A_TABLE = 100_000  # queries times points
 _PANEL = 1.75  # bandwidths
 
 
@@ -38,8 +41,8 @@ class Estimates(NamedTuple):
 class Estimator:
     """Local fits to one set of points, of any bandwidth, kernel and degree."""
 
-    def __init__(self, points: Points, spread: float) -> None:
-        self.points, self.tolerance = points, ACCURACY * spread + math.ulp(0)
+    def __init__(self, points: Points, spread: float, accuracy: float = ACCURACY) -> None:
+        self.points, self.accuracy, self.tolerance = points, accuracy, accuracy * spread + math.ulp(0)
 
     @lazy
     def _weighted(self) -> Points:
@@ -70,7 +73,7 @@ class Estimator:
             doubtful = self._run(sweep.plan(self.points, model.degree), want, table, flags)
         else:
             doubtful = np.arange(count)
-        usual = -math.log(ACCURACY) + 3 + 6 * model.degree + math.log(self.points.x.size)
+        usual = 2 - math.log(self.accuracy) + 5 * model.degree + math.log(self.points.x.size)
         for depth in (direct.DEEPEST,) if model.kernel.compact else (usual, 2 * usual, direct.DEEPEST):
             if not doubtful.size:
                 break
@@ -87,37 +90,41 @@ class Estimator:
         def run(task: Task) -> Indices:
             doubtful = []
             for sums in task:
-                doubtful.append(solve(sums, want, self.tolerance, table))
+                doubtful.append(solve(sums, want, self.tolerance, self.accuracy, table))
                 if sums.flags is not None:
                     flags[sums.queries] = sums.flags
             return np.concatenate(doubtful)
 
         return np.sort(np.concatenate(in_parallel(run, tasks)))
 
-    def with_bandwidth(self, at: Floats, bandwidth: float, model: Polynomial, want: Want) -> Estimates:
-        """A Gaussian fit of one bandwidth, at queries in any order."""
+    def tabulated(self, at: Floats, width: Width, model: Polynomial, want: Want) -> Estimates:
+        """A Gaussian fit at queries in any order, interpolated where many of them share the usual bandwidth."""
+        rows, tau = want.count(model.degree), width.tau
 
-        def exact(nodes: Floats) -> tuple[Floats, Floats]:
-            values, flags, doubtful = self.in_windows(
-                Windows(nodes, np.full(nodes.size, bandwidth)), model, want
-            )
-            if want is Want.COEFFICIENTS:
-                with np.errstate(all="ignore"):
-                    allowed = self.tolerance / bandwidth ** np.arange(len(values))[
-                        :, None
-                    ] + 1e3 * RELATIVE * abs(values)
-            else:
-                allowed = 1e-8 * np.abs(values)
-                allowed[0] = self.tolerance + RELATIVE * np.abs(values[0])
-            allowed[:, doubtful] = allowed[:, flags > 0] = -1
-            values[:, doubtful] = 0
+        def on_panels(nodes: Floats) -> tuple[Floats, Floats]:
+            values, allowed = np.zeros((rows, *nodes.shape)), np.full((rows, *nodes.shape), -1.0)
+            usual = np.flatnonzero(width.is_usual_around(nodes))
+            found, flags, doubtful = self.in_windows(Windows(nodes[usual].ravel(), np.full(nodes[usual].size, tau)), model, want)
+            found[:, doubtful] = 0
+            with np.errstate(all="ignore"):
+                if want is Want.COEFFICIENTS:
+                    bound = self.tolerance / tau ** np.arange(rows)[:, None] + 1e3 * RELATIVE * np.abs(found)
+                else:
+                    bound = 50 * self.accuracy * np.abs(found)
+                    bound[0] = self.tolerance + RELATIVE * np.abs(found[0])
+            bound[:, doubtful] = bound[:, flags > 0] = -1
+            values[:, usual], allowed[:, usual] = (each.reshape(rows, -1, nodes.shape[1]) for each in (found, bound))
             return values, allowed
 
-        table, flags = np.empty((want.count(model.degree), at.size)), np.zeros(at.size, np.uint8)
-        rest = tabulate(at, _PANEL * bandwidth, exact, table)
-        distinct, back = np.unique(at[rest], return_inverse=True)
-        others = self.in_windows(Windows(distinct, np.full(distinct.size, bandwidth)), model, want)
-        table[:, rest], flags[rest] = others.table[:, back], others.flags[back]
-        return Estimates(
-            table, flags, rest[np.isin(back, others.doubtful)] if others.doubtful.size else others.doubtful
-        )
+        table, flags = np.empty((rows, at.size)), np.zeros(at.size, np.uint8)
+        # The last terms of a series fall with the 14th power of the panel's width.
+        panel = _PANEL * tau * (self.accuracy / ACCURACY) ** (1 / 14)
+        rest = tabulate(at, panel, on_panels, table, 4 if at.size * self.points.x.size > _WORTH_A_TABLE else 0)
+        if not rest.size:
+            return Estimates(table, flags, rest)
+        others = Ordering(at[rest])
+        found = self.in_windows(Windows(others.points, width.at(others.points)), model, want)
+        table[:, rest], flags[rest] = others.to_input(found.table), others.to_input(found.flags)
+        unanswered = np.zeros(others.points.size, np.bool_)
+        unanswered[found.doubtful] = True
+        return Estimates(table, flags, rest[others.to_input(unanswered)])

@@ -14,7 +14,7 @@ from nearfit.core.quantiles import critical_value
 from nearfit.data.arrays import Bits, Floats
 from nearfit.data.options import one_of, positive_number
 from nearfit.data.sample import count, read_weights, spread_out
-from nearfit.local.bandwidth import kth_distance
+from nearfit.local.bandwidth import Width, kth_distance
 from nearfit.local.engines.sums import Flag
 from nearfit.local.estimate import Estimator, Polynomial
 from nearfit.local.inference import Inference
@@ -66,8 +66,8 @@ class LocalFit(Fit):
         """How to widen the windows."""
 
     @lazy
-    def _unsorted(self) -> tuple[Estimator, float] | None:
-        """A way to the fit that spares sorting the rows, with its one bandwidth."""
+    def _unsorted(self) -> tuple[Estimator, Width] | None:
+        """A way to the fit that spares sorting the rows."""
         return None
 
     @lazy
@@ -75,7 +75,7 @@ class LocalFit(Fit):
         return self._plain_smoother()
 
     @lazy
-    def _layout(self) -> Layout:
+    def _layout(self) -> Layout | None:
         return self._plain.lay_out(self._data.rows.ordering.points)
 
     @lazy
@@ -94,12 +94,13 @@ class LocalFit(Fit):
 
     @lazy
     def _study(self) -> Study:
-        return Study.of(without_outliers(self._smoother) if self.robust else self._data.rows)
+        return Study.of(without_outliers(self._smoother)) if self.robust else self._data.study
 
     @lazy
     def _inflation(self) -> float:
-        enough = self._data.rows.ordering.points.size > 2
-        return self._study.inflation if enough and self._inference.may_be_correlated else 1.0
+        if self._data.rows.ordering.points.size > 2 and (self.selection or self._inference.may_be_correlated):
+            return self._study.inflation
+        return 1.0
 
     def _at(self, x: Floats, compute: Callable[[Floats], np.ndarray]) -> np.ndarray:
         """Apply a function of distinct, ascending queries to queries in any order."""
@@ -118,8 +119,8 @@ class LocalFit(Fit):
 
     def _estimate(self, x: Floats, want: Want) -> tuple[Floats, Bits]:
         if self._unsorted:
-            estimator, bandwidth = self._unsorted
-            table, flags, doubtful = estimator.with_bandwidth(x, bandwidth, self._model, want)
+            estimator, width = self._unsorted
+            table, flags, doubtful = estimator.tabulated(x, width, self._model, want)
             if doubtful.size:
                 table[:, doubtful], flags[doubtful] = self._estimate_sorted(x[doubtful], want)
         else:

@@ -13,7 +13,7 @@ from nearfit.core.selection import Selection
 from nearfit.data.arrays import Floats, Mask
 from nearfit.data.options import is_auto, one_of, positive_number, whole_number
 from nearfit.data.sample import Sample, count
-from nearfit.local.bandwidth import Nearest
+from nearfit.local.bandwidth import Nearest, Width
 from nearfit.local.engines.sums import KERNELS
 from nearfit.local.estimate import Estimator, Polynomial
 from nearfit.local.fit import LocalFit
@@ -46,16 +46,19 @@ class LwrFit(LocalFit):
     def _remedy(self) -> str:
         return "use a larger tau"
 
+    @property
+    def _width(self) -> Width:
+        if self.neighbors is None:
+            return Width(self.tau)
+        return width(self.tau, self.neighbors, self._model, self._data.rows.ordering.points)
+
     def _plain_smoother(self) -> Smoother:
-        rows = self._data.rows
-        return Smoother(rows, width(self.tau, self.neighbors, self._model, rows.ordering.points), self._model)
+        return Smoother(self._data.rows, self._width, self._model)
 
     @lazy
-    def _unsorted(self) -> tuple[Estimator, float] | None:
-        if self._model.kernel.compact or self.robust or self.neighbors:
-            return None
-        estimator = self._data.on_grid(self.tau)
-        return (estimator, self.tau) if estimator else None
+    def _unsorted(self) -> tuple[Estimator, Width] | None:
+        estimator = None if self._model.kernel.compact or self.robust else self._data.on_grid(self.tau)
+        return (estimator, self._width) if estimator else None
 
 
 @kernel
@@ -111,13 +114,13 @@ def _tuned(fit: Tuned, choose: Callable[[Study], Selection]) -> Tuned:
     """The fit with its smoothing chosen. A robust fit chooses again once it knows its outliers."""
     if fit._data.rows.ordering.points.size < 2:  # every choice gives the mean
         return fit
-    study = Study.of(fit._data.rows)
-    for again in range(2 if fit.robust else 1):
-        study = fit._study if again else study
+
+    def chosen(study: Study) -> Tuned:
         selection = choose(study)
-        fit = replace(fit, selection=selection, **{selection.parameter: selection.chosen})  # type: ignore[arg-type]
-    vars(fit)["_inflation"] = study.inflation
-    return fit
+        return replace(fit, selection=selection, **{selection.parameter: selection.chosen})  # type: ignore[arg-type]
+
+    first = chosen(fit._data.study)
+    return chosen(first._study) if fit.robust else first
 
 
 def lwr(sample: Sample, tau: Any, degree: Any, shape: Any, robust: Any, neighbors: Any) -> LwrFit:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nearfit.core.lazy import lazy
-from nearfit.core.threads import blocks, in_parallel
+from nearfit.core.threads import blocks, in_parallel, thread_count
 from nearfit.data.arrays import Floats, Indices
 
 _CHUNK = 1 << 16
@@ -25,11 +25,14 @@ def _sort(x: Floats) -> tuple[Indices, Floats]:
     row's number replaces the last bits of x - min(x), and the few rows that differed only there are put right.
     """
     index_bits = (1 << x.size.bit_length()) - 1
-    keys = np.abs(x - x.min()).view(np.int64)
-    keys &= ~index_bits
-    keys |= np.arange(x.size)
+    keys, low = np.empty(x.size, np.int64), x.min()
+
+    def pack(part: slice) -> None:
+        keys[part] = (x[part] - low).view(np.int64) & (2**63 - 1 - index_bits) | np.arange(part.start, part.stop)
+
+    in_parallel(pack, blocks(x.size, _CHUNK))
     pieces = [keys]
-    while len(pieces) < 2 and keys.size > _CHUNK:
+    while len(pieces) < thread_count() and pieces[0].size > _CHUNK:
         in_parallel(lambda piece: piece.partition(piece.size // 2), pieces)
         pieces = [half for piece in pieces for half in np.split(piece, [piece.size // 2])]
     in_parallel(np.ndarray.sort, pieces)
@@ -73,7 +76,8 @@ class Ordering:
         restored = np.empty_like(values)
 
         def scatter(part: slice) -> None:
-            restored[..., order[part]] = values[..., part]
+            for row, source in zip(np.atleast_2d(restored), np.atleast_2d(values), strict=True):
+                row[order[part]] = source[part]
 
         in_parallel(scatter, blocks(order.size, 4 * _CHUNK))
         return restored

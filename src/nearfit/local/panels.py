@@ -10,70 +10,55 @@ from collections.abc import Callable
 import numpy as np
 
 from nearfit.core.jit import kernel
-from nearfit.core.lanes import load, total
+from nearfit.core.lanes import load
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Indices, Mask
 from nearfit.data.scale import subsample
-from nearfit.local.engines.chebyshev import FROM_NODES, ORDER, Grid, locate, polynomials
+from nearfit.local.engines.chebyshev import FROM_NODES, ORDER, TO_POWERS, Cells, Grid
 
 _CHUNK = 1 << 17
 _WORTHWHILE = ORDER + ORDER // 2  # queries in a panel
-_ATTEMPTS = 4
 
 
 @kernel
-def _count(at: Floats, low: float, width: float, counts: Indices) -> None:
-    for i in range(at.size):
-        counts[locate(at[i], low, width, counts.size - 1)[0]] += 1
-
-
-@kernel
-def _interpolate(at: Floats, start: int, stop: int, low: float, width: float, places: Indices, series: Floats,
-                 table: Floats, missed: Mask) -> None:  # fmt: skip
-    for i in range(start, stop):
-        panel, t = locate(at[i], low, width, places.size - 1)
-        place = places[panel]
-        missed[i] = place < 0
-        if place >= 0:
-            terms = polynomials(t)
-            for row in range(len(table)):
-                table[row, i] = total(load(series, (place, row, 0), ORDER) * terms)
+def _interpolate(panels: Cells, start: int, stop: int, slots: Indices, series: Floats, table: Floats, missed: Mask) -> None:
+    """The first row of `table` holds each query's place in its panel, so it is overwritten last."""
+    for row in range(len(table) - 1, -1, -1):
+        for i in range(np.uint64(start), np.uint64(stop)):
+            slot, t = slots[panels[i]], table[0, i]
+            quads, step = load(series, (slot, row, ORDER - 4), 4), (t * t) * (t * t)
+            for k in range(ORDER - 8, -1, -4):  # Horner's rule in t⁴, four terms at a time
+                quads = quads * step + load(series, (slot, row, k), 4)
+            table[np.uint64(row), i] = (quads[0] + t * quads[1]) + t * t * (quads[2] + t * quads[3])
+            missed[i] = slot == 0
 
 
 def tabulate(at: Floats, width: float, exact: Callable[[Floats], tuple[Floats, Floats]], table: Floats,
-             attempts: int = _ATTEMPTS) -> Indices:  # fmt: skip
+             attempts: int) -> Indices:  # fmt: skip
     """Fill in `table[:, query]` where tabulation pays and converges, and return the other queries.
 
-    `exact` takes ascending points and returns the curves there, with the error allowed in each value.
+    `exact` takes nodes [panel, node] and returns the curves there, with the error allowed in each value.
     """
     some = np.sort(subsample(at)) if at.size >= _WORTHWHILE and attempts else None
     grid = None if some is None else Grid.over(at.min(), at.max(), some[some.size // 2], width, at.size // 4)
     if grid is None:
         return np.arange(at.size)
 
-    def count(part: slice) -> Indices:
-        counts = np.zeros(grid.cells + 1, np.intp)
-        _count(at[part], grid.low, grid.width, counts)
-        return counts
-
-    parts = blocks(at.size, max(_CHUNK, 8 * grid.cells))
-    counts = np.sum(in_parallel(count, parts), axis=0)
+    panels, parts = np.empty(at.size, np.uint32), blocks(at.size, max(_CHUNK, 8 * grid.cells))
+    counts = np.sum(in_parallel(lambda part: grid.locate(at[part], panels[part], table[0, part]), parts), axis=0)
     crowded = np.flatnonzero(counts[:-1] >= _WORTHWHILE)
     if not crowded.size:
         return np.arange(at.size)
-    values, allowed = (each.reshape(len(table), -1, ORDER) for each in exact(grid.nodes(crowded).ravel()))
+    values, allowed = exact(grid.nodes(crowded))
     series = np.einsum("rpn,jn->prj", values, FROM_NODES, order="C")
     converged = (np.abs(series[:, :, -2:]).sum(axis=2) <= allowed.min(axis=2).T).all(axis=1)
-    places, missed = np.full(grid.cells + 1, -1), np.empty(at.size, np.bool_)
-    places[crowded[converged]] = np.flatnonzero(converged)
-    in_parallel(
-        lambda part: _interpolate(
-            at, part.start, part.stop, grid.low, grid.width, places, series, table, missed
-        ),
-        parts,
-    )
+    powers = np.zeros((crowded.size + 1, len(table), ORDER))  # slot 0 is for the queries that are left
+    np.einsum("prj,jk->prk", series, TO_POWERS, out=powers[1:])
+    slots, missed = np.zeros(grid.cells + 1, np.intp), np.empty(at.size, np.bool_)
+    slots[crowded[converged]] = 1 + np.flatnonzero(converged)
+    in_parallel(lambda part: _interpolate(panels, part.start, part.stop, slots, powers, table, missed), parts)
     rest = np.flatnonzero(missed)
-    if counts[crowded[~converged]].sum() + counts[-1] < 64 * _WORTHWHILE:
+    if counts[crowded[~converged]].sum() + counts[-1] < 256 * _WORTHWHILE:
         return rest
     smaller = np.empty((len(table), rest.size))
     still = tabulate(at[rest], width / 3, exact, smaller, attempts - 1)

@@ -14,6 +14,7 @@ from nearfit.local.engines.sums import Points
 from nearfit.local.estimate import Estimator
 from nearfit.local.ordering import Ordering
 from nearfit.local.smoother import Rows
+from nearfit.local.tuning import Study
 
 _WORTH_A_GRID = 20_000  # rows
 _CELL = 0.25  # bandwidths
@@ -58,6 +59,10 @@ class Prepared:
         ordering, weights = Ordering(self.x), self._weights
         y = ordering.sort(self.sample.y) - self.centre
         return Rows(ordering, y, None if weights is None else ordering.sort(weights), self._scale[1])
+
+    @lazy
+    def study(self) -> Study:
+        return Study.of(self.rows)
 
     def on_grid(self, bandwidth: float) -> Estimator | None:
         """For Gaussian fits of this bandwidth without sorting, if most rows fall in crowded cells."""

@@ -35,7 +35,7 @@ def cutoff(sizes: Floats, y: Floats, rough_spread: float) -> float:
     return scale if scale > 1e3 * _FLOOR * rough_spread else max(scale, _FLOOR * spread(y))
 
 
-def reweighted(smoother: Smoother, passes: int, layout: Layout) -> Smoother:
+def reweighted(smoother: Smoother, passes: int, layout: Layout | None) -> Smoother:
     """The smoother after that many passes. `layout` is that of its own points."""
     rows, ordering = smoother.rows, smoother.rows.ordering
     for _ in range(passes):

@@ -1,16 +1,17 @@
 """A local fit with everything decided: the rows, their weights, the windows and the polynomial."""
 
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 
 import numpy as np
 
 from nearfit.core.lazy import lazy
 from nearfit.data.arrays import Floats
-from nearfit.local.bandwidth import Bandwidth
+from nearfit.local.bandwidth import Bandwidth, Width
 from nearfit.local.engines.sums import RIM, Flag, Points, Windows, compact_weight, reach
 from nearfit.local.engines.sweep import Sweep
-from nearfit.local.estimate import Estimates, Estimator, Polynomial
+from nearfit.local.estimate import ACCURACY, Estimates, Estimator, Polynomial
 from nearfit.local.ordering import Ordering
 from nearfit.local.solve import Want
 
@@ -25,6 +26,7 @@ class Rows:
     y: Floats
     weights: Floats | None
     spread: float
+    accuracy: float = ACCURACY
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +61,7 @@ class Smoother:
         columns = rows.ordering.merge(columns)
         if self.noise is not None:
             columns = np.concatenate([columns, self.noise])
-        return Estimator(Points(rows.ordering.points, columns), rows.spread)
+        return Estimator(Points(rows.ordering.points, columns), rows.spread, rows.accuracy)
 
     def with_windows(self, bandwidth: Bandwidth, model: Polynomial) -> "Smoother":
         """The same rows and weights, whose summaries are shared, under other windows or another polynomial."""
@@ -67,24 +69,25 @@ class Smoother:
         vars(other)["estimator"] = self.estimator
         return other
 
-    def lay_out(self, queries: Floats) -> Layout:
-        """Prepare for ascending queries. The result serves every smoother that differs in weights or degree only."""
+    def lay_out(self, queries: Floats) -> Layout | None:
+        """Prepare a compact kernel for ascending queries. The result serves any weights and degree."""
+        if not self.model.kernel.compact:
+            return None
         if self.anchors is not None:
             queries = np.union1d(
                 self.anchors, queries[(queries < self.anchors[0]) | (queries > self.anchors[-1])]
             )
         windows, points = Windows(queries, self.bandwidth.at(queries)), self.rows.ordering.points
-        sweeps = self.model.kernel.compact and queries.size * points.size > _WORTH_A_SWEEP
+        sweeps = queries.size * points.size > _WORTH_A_SWEEP
         return Layout(windows, Sweep(points, windows, self.model.kernel) if sweeps else None)
 
     def at(self, queries: Floats, want: Want, layout: Layout | None = None) -> Estimates:
         """The fit at distinct, ascending queries."""
         layout = layout or self.lay_out(queries)
-        if self.model.kernel.compact:
-            found = self.estimator.in_windows(layout.windows, self.model, want, layout.sweep)
-            self._refit_starved(layout.windows, found, want)
-        else:
-            found = gaussian(self.estimator, layout.windows, self.bandwidth.usual, self.model, want)
+        if layout is None:
+            return self.estimator.tabulated(queries, cast(Width, self.bandwidth), self.model, want)
+        found = self.estimator.in_windows(layout.windows, self.model, want, layout.sweep)
+        self._refit_starved(layout.windows, found, want)
         if self.anchors is None:
             return found
         fitted_at = layout.windows.at
@@ -139,19 +142,3 @@ class Smoother:
             * inside
             * compact_weight(np.where(inside, distance, 0) / bandwidth, shape.inner, shape.outer)
         )
-
-
-def gaussian(
-    estimator: Estimator, windows: Windows, usual: float | None, model: Polynomial, want: Want
-) -> Estimates:
-    """A Gaussian fit, tabulated where the windows have the usual bandwidth."""
-    wider = np.flatnonzero(windows.bandwidth != usual)
-    if usual is None or wider.size > 0.9 * windows.at.size:
-        return estimator.in_windows(windows, model, want)
-    if not wider.size:
-        return estimator.with_bandwidth(windows.at, usual, model, want)
-    plain = np.flatnonzero(windows.bandwidth == usual)
-    table, flags = np.empty((want.count(model.degree), windows.at.size)), np.empty(windows.at.size, np.uint8)
-    table[:, plain], flags[plain], _ = estimator.with_bandwidth(windows.at[plain], usual, model, want)
-    table[:, wider], flags[wider], none = estimator.in_windows(windows[wider], model, want)
-    return Estimates(table, flags, none)

@@ -9,14 +9,13 @@ from enum import Enum
 import numpy as np
 
 from nearfit.core.jit import kernel
-from nearfit.core.lanes import load, splat, store, total, where
+from nearfit.core.lanes import keep_loops_rolled, load, splat, store, total, where
 from nearfit.data.arrays import Floats, Indices
 from nearfit.local.engines.sums import LANES, Sums
 
 _DOUBT, _VALUE, _LEVERAGE, _VARIANCES, _COEFFICIENTS = 0, 1, 2, 3, 5  # rows of the answers
 
 RELATIVE = 5e-13  # of the fit's own size, allowed for rounding on top of the absolute tolerance
-_CLEAR = 1e7  # a pivot or a variance counts as known when it is this many times its error
 _LANE_NUMBERS = np.arange(float(LANES))
 _NONE = np.empty(0, np.intp)
 
@@ -34,9 +33,12 @@ class Want(Enum):
 
 
 @kernel
-def _solve(sums: Floats, slots: Indices, basis: Floats, peak: Floats, count: int, tolerance: float,
-           coefficients: bool, work: Floats, answers: Floats) -> bool:  # fmt: skip
-    """Fill in the answers, and return whether any is in doubt."""
+def _solve(sums: Floats, slots: Indices, basis: Floats, peak: Floats, count: int, tolerance: float, clear: float, coefficients: bool, work: Floats, answers: Floats) -> bool:  # fmt: skip
+    """Fill in the answers, and return whether any is in doubt.
+
+    A value may be off by `tolerance`. A pivot or a variance must be `clear` times its error.
+    """
+    keep_loops_rolled()
     terms, error = len(slots), sums.shape[1] - 1
     theta, lam = terms, terms + 1  # two more rows of G, which elimination turns into G⁻¹·Σ K·w·y·φ and λ
     doubts = False
@@ -50,7 +52,7 @@ def _solve(sums: Floats, slots: Indices, basis: Floats, peak: Floats, count: int
         gram_error, doubt = load(sums, (0, error, q), LANES), splat(0.0, LANES)
         for a in range(terms):
             pivot = load(work, (a, a, 0), LANES)
-            doubt = where(pivot < _CLEAR * gram_error, 1.0, doubt)
+            doubt = where(pivot < clear * gram_error, 1.0, doubt)
             inverse = where(pivot > 0, 1 / pivot, 0.0)
             for row in range(terms + 1, a, -1):
                 factor = load(work, (row, a, 0), LANES) * inverse
@@ -86,7 +88,7 @@ def _solve(sums: Floats, slots: Indices, basis: Floats, peak: Floats, count: int
                 for b in range(terms):
                     product = load(work, (lam, a, 0), LANES) * load(sums, (column, slots[a, b], q), LANES)
                     variance += product * load(work, (lam, b, 0), LANES)
-            doubt = where(variance < _CLEAR * gain * gain * load(sums, (column, error, q), LANES), 1.0, doubt)
+            doubt = where(variance < clear * gain * gain * load(sums, (column, error, q), LANES), 1.0, doubt)
             store(answers, (_VARIANCES + column - 2, q), where(variance > 0, variance, 0.0))
         for j in range(terms if coefficients else 0):
             coefficient = splat(0.0, LANES)
@@ -98,7 +100,7 @@ def _solve(sums: Floats, slots: Indices, basis: Floats, peak: Floats, count: int
     return doubts
 
 
-def solve(sums: Sums, want: Want, tolerance: float, table: Floats) -> Indices:
+def solve(sums: Sums, want: Want, tolerance: float, accuracy: float, table: Floats) -> Indices:
     """Write the block's answers to its columns of `table`. Return the queries that its engine cannot vouch for."""
     count, terms = sums.queries.stop - sums.queries.start, len(sums.slots)
     work, answers = (
@@ -107,7 +109,7 @@ def solve(sums: Sums, want: Want, tolerance: float, table: Floats) -> Indices:
     )
     coefficients = want is Want.COEFFICIENTS
     doubts = _solve(
-        sums.values, sums.slots, sums.basis, sums.peak, count, tolerance, coefficients, work, answers
+        sums.values, sums.slots, sums.basis, sums.peak, count, tolerance, 2e-3 / accuracy, coefficients, work, answers
     )
     table[:, sums.queries] = answers[slice(*want.value), :count]
     if coefficients:

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -45,28 +44,30 @@ class Study:
 
     rows: Rows
     bins: Bins
+    _trials: dict[tuple[float, int, Polynomial], Trial] = field(default_factory=dict)
 
     @classmethod
     def of(cls, rows: Rows) -> "Study":
         """Pool as coarsely as the curve allows."""
         most = _BINS
         while (study := cls(rows, Bins.of(rows, most))).pooled and not study._resolves_curve():
-            most *= 8
+            most *= 4
         return study
 
     @property
     def pooled(self) -> bool:
         return self.bins.x.size < self.rows.ordering.points.size
 
-    @lazy
-    def _by_tau(self) -> Callable[[float, int, Polynomial], Trial]:
-        bins = self.bins
-        return cache(lambda tau, neighbors, model: bins.fit(width(tau, neighbors, model, bins.x), model))
+    def _by_tau(self, tau: float, neighbors: int, model: Polynomial) -> Trial:
+        key = tau, neighbors, model
+        if key not in self._trials:
+            self._trials[key] = self.bins.fit(width(tau, neighbors, model, self.bins.x), model)
+        return self._trials[key]
 
     def _taus(self, neighbors: int, model: Polynomial) -> list[float]:
         """From where `neighbors` sets most bandwidths to where the fit is all but global."""
         x, stretch = self.bins.x, 2 if model.kernel.compact else 1
-        floors = stretch / 2 * kth_distance(x, x, max(neighbors, 3))
+        floors = stretch / 2 * kth_distance(x, x, max(neighbors, 3) * (2 if self.pooled else 1))
         return _doublings(np.partition(floors, x.size // 4)[x.size // 4], 2 * stretch * (x[-1] - x[0]))
 
     @lazy

@@ -7,6 +7,7 @@ import numpy as np
 
 from nearfit.core.lazy import lazy
 from nearfit.core.selection import Score
+from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Indices
 from nearfit.local.bandwidth import Bandwidth, Nearest
 from nearfit.local.engines.sums import KERNELS, Windows
@@ -16,6 +17,8 @@ from nearfit.local.smoother import Rows, Smoother
 from nearfit.local.solve import Want
 
 PILOT = Polynomial(KERNELS["gaussian"], 1)
+_ACCURACY = 1e-6  # enough to compare errors, and twice as fast
+_CHUNK = 1 << 16
 
 
 class Trial(NamedTuple):
@@ -41,27 +44,33 @@ class Bins:
     @classmethod
     def of(cls, rows: Rows, most: int) -> "Bins":
         x, points, unit = rows.ordering.x, rows.ordering.points, rows.spread or 1.0
-        firsts = np.arange(points.size) if points.size <= 2 * most else _cuts(points, most)
+        firsts = np.arange(points.size) if points.size <= 4 * most else _cuts(points, most)
         starts = firsts if rows.ordering.starts is None else rows.ordering.starts[firsts]
-        sizes, w = np.diff(starts, append=x.size), rows.weights
+        bounds = np.append(starts, x.size)
 
-        def total(values: Floats) -> Floats:
-            return np.add.reduceat(values if w is None else w * values, starts)
+        def pool(part: slice) -> Floats:
+            chosen = slice(bounds[part.start], bounds[part.stop])
+            local, sizes = starts[part] - chosen.start, np.diff(bounds[part.start : part.stop + 1])
+            w = None if rows.weights is None else rows.weights[chosen]
 
-        weight = sizes.astype(np.float64) if w is None else np.add.reduceat(w, starts)
-        mean = total(rows.y) / weight
-        deviations = np.repeat(mean, sizes)
-        deviations -= rows.y
-        deviations /= unit
-        scatter = total(np.square(deviations, out=deviations))
-        centre = np.clip(total(x) / weight, x[starts], x[starts + sizes - 1])
+            def total(values: Floats) -> Floats:
+                return np.add.reduceat(values if w is None else w * values, local)
+
+            weight = sizes if w is None else np.add.reduceat(w, local)
+            mean = total(rows.y[chosen]) / weight
+            scatter = total(np.square((rows.y[chosen] - np.repeat(mean, sizes)) / unit))
+            one_row = np.ones(sizes.size) if w is None else total(w) / weight
+            return np.stack([total(x[chosen]) / weight, weight, mean / unit, scatter, one_row])
+
+        parts = blocks(starts.size, max(1, starts.size * _CHUNK // x.size))
+        centre, weight, mean, scatter, one_row = np.concatenate(in_parallel(pool, parts), axis=1)
         tie = np.diff(firsts, append=points.size) == 1
-        left_out = np.where(tie, 1.0 if w is None else total(w) / weight, weight)
-        return cls(starts, centre, weight, mean / unit, scatter, left_out, unit)
+        centre = np.clip(centre, x[starts], x[bounds[1:] - 1])
+        return cls(starts, centre, weight, mean, scatter, np.where(tie, one_row, weight), unit)
 
     @lazy
     def _smoother(self) -> Smoother:
-        return Smoother(Rows(Ordering(self.x), self.mean, self.weight, 1.0), Nearest(1, self.x), PILOT)
+        return Smoother(Rows(Ordering(self.x), self.mean, self.weight, 1.0, _ACCURACY), Nearest(1, self.x), PILOT)
 
     def fit(self, bandwidth: Bandwidth, model: Polynomial) -> Trial:
         smoother = self._smoother.with_windows(bandwidth, model)

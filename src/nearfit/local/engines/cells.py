@@ -8,15 +8,17 @@ Cells come in two arrangements: a grid, which needs no sorting and whose sums ad
 over sorted points, which serves every bandwidth and kernel.
 """
 
+import functools
+import operator
 from typing import NamedTuple
 
 import numpy as np
 
 from nearfit.core.jit import helper, kernel
-from nearfit.core.lanes import load, splat, store
+from nearfit.core.lanes import aligned_zeros, load, splat, store
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Indices, Mask
-from nearfit.local.engines.chebyshev import FROM_NODES, NODES, ORDER, Grid, locate, polynomials
+from nearfit.local.engines.chebyshev import FROM_NODES, NODES, ORDER, Cells, Grid, polynomials
 from nearfit.local.engines.sums import Points
 
 _CHUNK = 1 << 17  # rows to a task
@@ -101,52 +103,37 @@ def grow_tree(points: Points) -> Tree:
 
 
 @kernel
-def _add_to_grid(x: Floats, y: Floats, weights: Floats, centre: float, low: float, width: float,
-                 moments: Floats, counts: Indices) -> float:  # fmt: skip
+def _add_to_grid(cells: Cells, places: Floats, y: Floats, weights: Floats, centre: float, moments: Floats) -> float:
     """Add rows to their cells' moments, and return Σ|w·y|. No weights means weights of 1."""
     magnitude = 0.0
-    for i in range(x.size):
-        cell, t = locate(x[i], low, width, counts.size - 1)
+    for i in range(y.size):
         w = weights[i] if weights.size else 1.0
-        wy, terms = w * (y[i] - centre), polynomials(t)
+        cell, wy, terms = np.intp(cells[i]), w * (y[i] - centre), polynomials(places[i])
         store(moments, (cell, 0, 0), load(moments, (cell, 0, 0), ORDER) + w * terms)
         store(moments, (cell, 1, 0), load(moments, (cell, 1, 0), ORDER) + wy * terms)
-        counts[cell] += 1
         magnitude += abs(wy)
     return magnitude
-
-
-@kernel
-def _find_rows(x: Floats, low: float, width: float, wanted: Mask, found: Mask) -> None:
-    for i in range(x.size):
-        found[i] = wanted[locate(x[i], low, width, wanted.size - 1)[0]]
 
 
 def summarise_on_grid(
     x: Floats, y: Floats, weights: Floats | None, centre: float, grid: Grid
 ) -> tuple[Points, Indices, float]:
     """Stand-ins for the crowded, solid cells of unsorted rows; the rows that they leave out; and Σ|w·y|."""
+    cells = np.empty(x.size, np.uint32)
 
     def summarise(part: slice) -> tuple[Floats, Indices, float]:
-        moments, counts = np.zeros((grid.cells + 1, 2, ORDER)), np.zeros(grid.cells + 1, np.intp)
-        w = np.empty(0) if weights is None else weights[part]
-        return (
-            moments,
-            counts,
-            _add_to_grid(x[part], y[part], w, centre, grid.low, grid.width, moments, counts),
-        )
+        places, moments = np.empty(part.stop - part.start), aligned_zeros(grid.cells + 1, 2, ORDER)
+        counts, w = grid.locate(x[part], cells[part], places), np.empty(0) if weights is None else weights[part]
+        return moments, counts, _add_to_grid(cells[part], places, y[part], w, centre, moments)
 
     parts = blocks(x.size, max(_CHUNK, 64 * grid.cells))
-    moments, counts, magnitudes = (
-        np.sum(each, axis=0) for each in zip(*in_parallel(summarise, parts), strict=True)
-    )
+    moments, counts, magnitude = (functools.reduce(operator.iadd, each) for each in zip(*in_parallel(summarise, parts), strict=True))
     crowded = np.flatnonzero(counts[:-1] >= 2 * ORDER)
     used = crowded[_are_solid(moments[crowded, 0])]
     columns = np.einsum("icj,jn->cin", moments[used], FROM_NODES).reshape(2, -1)
     stand_ins = Points(grid.nodes(used).ravel(), columns, np.full(columns.shape[1], grid.width / 2))
 
-    loose, found = counts > 0, np.zeros(x.size, np.bool_)
+    loose = counts > 0
     loose[used] = False
-    if loose.any():
-        in_parallel(lambda part: _find_rows(x[part], grid.low, grid.width, loose, found[part]), parts)
-    return stand_ins, np.flatnonzero(found), float(magnitudes)
+    rows = in_parallel(lambda part: part.start + np.flatnonzero(loose.take(cells[part])), parts if loose.any() else [])
+    return stand_ins, np.concatenate([np.empty(0, np.intp), *rows]), magnitude

@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev
+from numpy.typing import ArrayLike, NDArray
 
-from nearfit.core.jit import helper
+from nearfit.core.jit import helper, kernel
 from nearfit.core.lanes import Lanes, join, splat
-from nearfit.data.arrays import Floats
+from nearfit.data.arrays import Floats, Indices
+
+Cells = NDArray[np.uint32]
 
 ORDER = 16
 
@@ -17,6 +20,9 @@ NODES = np.round(chebyshev.chebpts1(ORDER) * 256) / 256
 
 # Row j, applied to a polynomial's values at the nodes, gives its coefficient of Tⱼ.
 FROM_NODES = np.ascontiguousarray(np.linalg.inv(chebyshev.chebvander(NODES, ORDER - 1)))
+
+# Row j holds the coefficients of Tⱼ in powers of t.
+TO_POWERS = np.array([np.pad(chebyshev.cheb2poly([0] * j + [1]), (0, ORDER - 1 - j)) for j in range(ORDER)])
 
 
 @helper
@@ -52,14 +58,26 @@ class Grid(NamedTuple):
         low = math.floor(low / width) * width
         return cls(low, width, int((high - low) / width) + 1)
 
-    def nodes(self, cells: np.typing.ArrayLike) -> Floats:
+    def nodes(self, cells: ArrayLike) -> Floats:
         """[cell, node]"""
         return self.low + self.width * np.add.outer(cells, (NODES + 1) / 2)
 
+    def locate(self, x: Floats, cells: Cells, places: Floats) -> Indices:
+        """Fill in the cell of each x and its place there, from -1 to 1, and return the count of each cell.
 
-@helper
-def locate(x: float, low: float, width: float, cells: int) -> tuple[int, float]:
-    """The cell of x and its place there, from -1 to 1. Everything off the grid is in cell number `cells`."""
-    position = (x - low) * (1 / width)
-    cell = int(position) if 0 <= position < cells else cells
-    return cell, (x - (low + (cell + 0.5) * width)) * (2 / width)
+        Everything off the grid is in one more cell, the last.
+        """
+        counts = np.zeros(self.cells + 1, np.intp)
+        _locate(x, self.low, self.width, cells, places, counts)
+        return counts
+
+
+@kernel
+def _locate(x: Floats, low: float, width: float, cells: Cells, places: Floats, counts: Indices) -> None:
+    beyond = float(counts.size - 1)
+    for i in range(x.size):
+        cell = np.floor((x[i] - low) * (1 / width))
+        cell = cell if (cell >= 0) & (cell < beyond) else beyond
+        cells[i], places[i] = np.int32(cell), (x[i] - (low + (cell + 0.5) * width)) * (2 / width)
+    for i in range(x.size):
+        counts[cells[i]] += 1

@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nearfit.core.jit import helper, kernel
-from nearfit.core.lanes import exp, load, load_first, splat, store, total, where
+from nearfit.core.lanes import aligned_zeros, exp, keep_loops_rolled, load, load_first, splat, store, total, where
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Bits, Floats, Indices
 from nearfit.local.engines.cells import Tree
@@ -32,7 +32,7 @@ from nearfit.local.engines.sums import (
 )
 
 _WIDTH = 8
-_BLOCK = 256  # queries to a task
+_BLOCK = 512  # queries to a task
 
 # Gaussian weights are taken relative to the anchor, the farthest of the degree + 1 nearest points. Nearer points
 # that outweigh it by e¹⁴⁰ are interpolated whatever their weight, and points e³⁰⁰ times lighter decide nothing.
@@ -46,11 +46,11 @@ _EMPTY_WINDOW, _LOWER_DEGREE = int(Flag.EMPTY_WINDOW), int(Flag.LOWER_DEGREE)
 
 
 @helper
-def _count_below(x: Floats, bound: float, inclusive: bool) -> int:
+def _count_below(x: Floats, bound: float) -> int:
     low, high = 0, x.size
     while low < high:
         middle = (low + high) // 2
-        below = (x[middle] < bound) | (inclusive & (x[middle] == bound))
+        below = x[middle] < bound
         low, high = (middle + 1 if below else low), (high if below else middle)
     return low
 
@@ -59,10 +59,11 @@ def _count_below(x: Floats, bound: float, inclusive: bool) -> int:
 def _frame(x: Floats, at: Floats, bandwidth: Floats, trim: float, holes: Floats, degree: int, depth: float,
            bounds: Indices, frames: Floats, flags: Bits) -> None:  # fmt: skip
     """Find each query's points and anchor. The Gaussian kernel has a `trim` of 0: it ends e^depth below the anchor."""
+    keep_loops_rolled()
     for i in range(at.size):
         query, sharpness = at[i], 1 / bandwidth[i]
-        hole_low = _count_below(x, holes[i, 0] if holes.size else query, False)
-        hole_high = _count_below(x, holes[i, 1], True) if holes.size else hole_low
+        hole_low = _count_below(x, holes[i, 0] if holes.size else query)
+        hole_high = _count_below(x, np.nextafter(holes[i, 1], np.inf)) if holes.size else hole_low
         low, high, anchor = hole_low, hole_high, query
         for _ in range(1 if trim else degree + 1):
             if low > 0 and (high == x.size or query - x[low - 1] <= x[high] - query):
@@ -76,8 +77,8 @@ def _frame(x: Floats, at: Floats, bandwidth: Floats, trim: float, holes: Floats,
             not query - radius < anchor < query + radius
         ):  # no point has weight, so the nearest ones weigh equally
             radius, sharpness, flags[i] = distance + RIM * (abs(query) + distance), 0.0, _EMPTY_WINDOW
-        bounds[i, _LOW] = min(low, _count_below(x, query - radius, True))
-        bounds[i, _HIGH] = max(high, _count_below(x, query + radius, False))
+        bounds[i, _LOW] = min(low, _count_below(x, np.nextafter(query - radius, np.inf)))
+        bounds[i, _HIGH] = max(high, _count_below(x, query + radius))
         bounds[i, _HOLE_LOW], bounds[i, _HOLE_HIGH] = hole_low, hole_high
         frames[i, _ANCHOR], frames[i, _SHIFT] = anchor, anchor - query
         frames[i, _SHARPNESS], frames[i, _RADIUS] = sharpness, radius
@@ -167,11 +168,12 @@ def _sum_windows(x: Floats, columns: Floats, leaf: int, cells: Floats, stand_ins
                  frames: Floats, unit: Floats, inner: int, outer: int, depth: float, slots: Indices, work: Floats,
                  sums: Floats, basis: Floats, peak: Floats, flags: Bits) -> int:  # fmt: skip
     """Fill in the sums and return 0, or return the room that `work` would need."""
+    keep_loops_rolled()
     terms, phi = len(slots), _COLUMNS + columns.shape[0]
     knots = phi + terms
     for i in range(len(bounds)):
         anchor, shift, sharpness = frames[i, _ANCHOR], frames[i, _SHIFT], frames[i, _SHARPNESS]
-        count = 0
+        count = np.int64(0)
         for side in range(2):
             count = _gather(x, columns, leaf, cells, stand_ins, bounds[i, 2 * side], bounds[i, 2 * side + 1],
                             anchor, shift, sharpness, inner > 0, depth, work, count)  # fmt: skip
@@ -241,9 +243,10 @@ def plan(points: Points, windows: Windows, shape: Kernel, degree: int, depth: fl
         size = part.stop - part.start
         sums = np.zeros((len(points.columns), slots[-1, -1] + 2, padded(size)))
         basis, peak = np.zeros((terms, terms, padded(size))), np.ones(padded(size))
-        room = 1024
+        room = min(int((high[part] - low[part]).max()), 2048 if tree.leaf else x.size)
         while room:
-            work = np.ones((_COLUMNS + len(points.columns) + terms + 1, padded(2 * room)))
+            work = aligned_zeros(_COLUMNS + len(points.columns) + terms + 1, padded(room + room // 4 + ORDER))
+            work[_COLUMNS + len(points.columns)] = 1  # φ₀
             room = _sum_windows(x, points.columns, *tree, bounds[part], frames[part], unit[part], shape.inner,
                                 shape.outer, depth, slots, work, sums, basis, peak, flags[part])  # fmt: skip
         if not shape.compact:

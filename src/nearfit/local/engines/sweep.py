@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearfit.core.jit import helper, kernel
-from nearfit.core.lanes import Lanes, join, load, load_first, registers, splat, store, where
+from nearfit.core.lanes import Lanes, join, keep_loops_rolled, load, load_first, registers, splat, store, where
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Indices
 from nearfit.local.engines.sums import EPSILON, Kernel, Points, Sums, Task, Windows
@@ -44,6 +44,7 @@ _BINOMIAL = np.array([[math.comb(n, k) for n in range(32)] for k in range(32)], 
 @kernel
 def _plan(x: Floats, at: Floats, bandwidth: Floats, trim: float, edges: Edges, frames: Floats) -> None:
     """Find each group's edges, and its segment's centre and 1/unit. A group without cores has a centre of NaN."""
+    keep_loops_rolled()
     centre = scale = farthest = np.nan
     for group in range(len(edges)):
         first, last = group * _GROUP, min(group * _GROUP + _GROUP, at.size) - 1
