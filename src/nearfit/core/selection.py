@@ -1,5 +1,6 @@
 """Chooses how flexible a model should be. One routine serves every model and parameter."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from nearfit.core.threads import in_parallel
 from nearfit.data.arrays import Floats
 
-LEAN = 0.6
+_LEAN = 0.4  # of the noise that each parameter fits; set by benchmarks/simulation.py
 
 
 class Score(NamedTuple):
@@ -63,7 +64,18 @@ def _choose(scores: list[Score]) -> int:
     Plain minimisation follows chance dips of a flat error curve, and those lie on the side of overfitting.
     """
     _, validation, trace, noise = np.array(scores).T
-    return int(np.argmin(validation + LEAN * noise[np.argmin(validation)] * trace))
+    return int(np.argmin(validation + _LEAN * noise[np.argmin(validation)] * trace))
+
+
+def beside(candidates: list[float], chosen: float) -> list[float]:
+    """The neighbours of one of some sorted candidates."""
+    place = candidates.index(chosen)
+    return candidates[max(place - 1, 0) : place] + candidates[place + 1 : place + 2]
+
+
+def halfway(one: float, other: float) -> float:
+    """On a logarithmic scale."""
+    return math.sqrt(one) * math.sqrt(other)
 
 
 def select(
@@ -85,11 +97,7 @@ def select(
         candidates = sorted(scores)
         best = _choose([scores[candidate] for candidate in candidates])
         if between:
-            ladder = [
-                between(candidates[best], other)
-                for other in candidates[max(best - 1, 0) : best + 2]
-                if other != candidates[best]
-            ]
+            ladder = [between(candidates[best], other) for other in beside(candidates, candidates[best])]
     training, validation, trace, _ = np.array([scores[candidate] for candidate in candidates]).T
     with np.errstate(over="ignore"):
         errors = training * unit * unit, validation * unit * unit

@@ -1,7 +1,7 @@
 """The validated data of a fit."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,12 @@ from nearfit.data.columns import Column, read_column, read_columns
 Missing = Literal["raise", "drop"]
 
 MOST_ROWS = 2**31 - 1
+
+
+class Coordinates(NamedTuple):
+    """New points that are already in a sample's coordinates."""
+
+    values: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +48,8 @@ class Sample:
 
     def read_points(self, new: Any) -> tuple[Floats, Mask | None]:
         """Coordinates [predictor, point] of new points, and which are missing, if any are and may be."""
+        if isinstance(new, Coordinates):
+            return np.atleast_2d(new.values), None
         columns = read_columns(new, "new")
         named = {column.name: column for column in columns}
         if len(self.axes) > 1 and np.ndim(new) == 1 and len(new) == len(self.axes):

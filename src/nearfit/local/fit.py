@@ -230,6 +230,11 @@ class LocalFit(Fit):
         return (self._inflation - 1) / (self._inflation + 1)
 
     @property
+    def has_band(self) -> bool:
+        """False if the fit passes through every row, so that the noise cannot be measured."""
+        return self._inference.has_freedom
+
+    @property
     def band_method(self) -> str:
         """The method that `interval` uses unless told otherwise."""
         return "corrected" if self.selection and self._unbiased.has_freedom else "sandwich"
@@ -286,7 +291,12 @@ class LocalFit(Fit):
         if method != "corrected":
             return Interval(fit, se, fit - margin, fit + margin, level, kind, method)
         centre += self._data.centre
-        lower, upper = np.minimum(centre - margin, fit), np.maximum(centre + margin, fit)
+        lower, upper = centre - margin, centre + margin
+        if kind == "simultaneous":
+            # One kink breaks a band that must hold everywhere. There the higher degree removes only half of the
+            # bias, so the band reaches as far again beyond it.
+            lower, upper = lower + np.minimum(centre - fit, 0), upper + np.maximum(centre - fit, 0)
+        lower, upper = np.minimum(lower, fit), np.maximum(upper, fit)
         return Interval(fit, se, lower, upper, level, kind, method)
 
     def _new_weights(self, new: Any, weights: Any, size: int) -> Floats:

@@ -9,7 +9,6 @@ import numpy as np
 from nearfit.core.fit import warn
 from nearfit.core.jit import kernel
 from nearfit.core.lazy import lazy
-from nearfit.core.selection import Selection
 from nearfit.data.arrays import Floats, Mask
 from nearfit.data.options import is_auto, one_of, positive_number, whole_number
 from nearfit.data.sample import Sample, count
@@ -110,17 +109,12 @@ def _prepared(sample: Sample, name: str) -> Prepared:
     return Prepared(sample)
 
 
-def _tuned(fit: Tuned, choose: Callable[[Study], Selection]) -> Tuned:
+def _tuned(fit: Tuned, choose: Callable[[Study], Tuned]) -> Tuned:
     """The fit with its smoothing chosen. A robust fit chooses again once it knows its outliers."""
     if fit._data.rows.ordering.points.size < 2:  # every choice gives the mean
         return fit
-
-    def chosen(study: Study) -> Tuned:
-        selection = choose(study)
-        return replace(fit, selection=selection, **{selection.parameter: selection.chosen})  # type: ignore[arg-type]
-
-    first = chosen(fit._data.study)
-    return chosen(first._study) if fit.robust else first
+    first = choose(fit._data.study)
+    return choose(first._study) if fit.robust else first
 
 
 def lwr(sample: Sample, tau: Any, degree: Any, shape: Any, robust: Any, neighbors: Any) -> LwrFit:
@@ -129,11 +123,13 @@ def lwr(sample: Sample, tau: Any, degree: Any, shape: Any, robust: Any, neighbor
     passes = default_passes(sample.y) if robust is None else whole_number(robust, "robust", 0, MOST_PASSES)
     k = None if neighbors is None else whole_number(neighbors, "neighbors", 1)
     if is_auto(tau):
-        enough = k or default_neighbors(model.degree)
-        return _tuned(
-            LwrFit(sample, None, passes, model, data, 1.0, enough),
-            lambda study: study.choose_tau(enough, model),
-        )
+        start = LwrFit(sample, None, passes, model, data, 1.0, k or default_neighbors(model.degree))
+
+        def choose(study: Study) -> LwrFit:
+            selection, enough = (study.choose_tau(k, model), k) if k else study.choose_tau_and_neighbors(model)
+            return replace(start, selection=selection, tau=selection.chosen, neighbors=enough)
+
+        return _tuned(start, choose)
     bandwidth = positive_number(sample.axes[0].length(tau, "the bandwidth tau"), "the bandwidth tau")
     return LwrFit(sample, None, passes, model, data, bandwidth, k)
 
@@ -145,9 +141,13 @@ def lowess(sample: Sample, span: Any, robust: Any, delta: Any) -> LowessFit:
     if gap < 0:
         raise ValueError(f"delta must not be negative, not {delta!r}")
     if is_auto(span):
-        return _tuned(
-            LowessFit(sample, None, passes, _LOWESS, data, 1.0, gap), lambda study: study.choose_span(_LOWESS)
-        )
+        start = LowessFit(sample, None, passes, _LOWESS, data, 1.0, gap)
+
+        def choose(study: Study) -> LowessFit:
+            selection = study.choose_span(_LOWESS)
+            return replace(start, selection=selection, span=selection.chosen)
+
+        return _tuned(start, choose)
     fit = LowessFit(sample, None, passes, _LOWESS, data, positive_number(span, "span"), gap)
     if fit._always_short:
         warn(

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from nearfit.core.lazy import lazy
-from nearfit.core.selection import Selection, select
-from nearfit.core.threads import in_parallel
+from nearfit.core.selection import Selection, halfway, select
 from nearfit.data.arrays import Floats
 from nearfit.data.sample import count
 from nearfit.local.bandwidth import Nearest, Width, kth_distance
@@ -19,14 +18,14 @@ from nearfit.local.smoother import Rows, Smoother
 from nearfit.local.solve import Want
 from nearfit.local.validation import PILOT, Bins, Trial
 
-_BINS = (
-    2048  # samples of over twice as many points are pooled into about this many stretches, or more if need be
-)
+# Samples of over four times as many points are pooled into about this many stretches, or more if need be.
+_BINS = 1024
 _MOST_RUNGS = 40
+_MOST_NEIGHBORS = 100
 
 
 def default_neighbors(degree: int) -> int:
-    return 2 * (degree + 1) + 2
+    return 2 * (degree + 1)
 
 
 def width(tau: float, neighbors: int | None, model: Polynomial, points: Floats) -> Width:
@@ -68,14 +67,13 @@ class Study:
         """From where `neighbors` sets most bandwidths to where the fit is all but global."""
         x, stretch = self.bins.x, 2 if model.kernel.compact else 1
         floors = stretch / 2 * kth_distance(x, x, max(neighbors, 3) * (2 if self.pooled else 1))
-        return _doublings(np.partition(floors, x.size // 4)[x.size // 4], 2 * stretch * (x[-1] - x[0]))
+        return _doublings(float(np.partition(floors, x.size // 4)[x.size // 4]), 2 * stretch * float(x[-1] - x[0]))
 
     @lazy
     def correlation(self) -> Correlation:
         """Between neighbouring bins."""
         neighbors = default_neighbors(PILOT.degree)
-        trials = in_parallel(lambda tau: self._by_tau(tau, neighbors, PILOT), self._taus(neighbors, PILOT))
-        return find_correlation(self.bins, trials)
+        return find_correlation(self.bins, self._taus(neighbors, PILOT), lambda tau: self._by_tau(tau, neighbors, PILOT))
 
     def _pilot_residuals(self, chosen: np.ndarray | slice) -> Floats:
         """√w·e at some sorted rows."""
@@ -137,7 +135,42 @@ class Study:
         def fit(tau: float) -> Trial:
             return self._by_tau(tau, neighbors, model)
 
-        return self._select("tau", self._taus(neighbors, model), fit, lambda a, b: a * math.sqrt(b / a))
+        return self._select("tau", self._taus(neighbors, model), fit, halfway)
+
+    def _overshoot(self, tau: float, neighbors: int, model: Polynomial) -> float:
+        """How far the curve leaves the range of y within the widest gaps."""
+        x = self.bins.x
+        widest = np.sort(np.argsort(np.diff(x))[-16:])
+        widest = widest[x[widest + 1] - x[widest] > tau]
+        if not widest.size:
+            return 0.0
+        probes, back = np.unique(np.linspace(x[widest], x[widest + 1], 49), return_inverse=True)
+        smoother = self.bins.smoother(width(tau, neighbors, model, x), model)
+        curve = smoother.at(probes, Want.VALUE).table[0][back].reshape(-1, widest.size)
+        # A curve that is outside the range at the rows themselves is following a trend.
+        low, high = np.minimum(curve[[0, -1]].min(axis=0), self._range[0]), np.maximum(curve[[0, -1]].max(axis=0), self._range[1])
+        return max(float(np.maximum(curve - high, low - curve).max()) - 1e-5, 0.0)
+
+    @lazy
+    def _range(self) -> tuple[float, float]:
+        return self.rows.y.min() / self.bins.unit, self.rows.y.max() / self.bins.unit
+
+    def choose_tau_and_neighbors(self, model: Polynomial) -> tuple[Selection, int]:
+        """Take more neighbours where that stops the curve from swinging out between sparse points, at little cost."""
+        least = neighbors = default_neighbors(model.degree)
+        selection = self.choose_tau(least, model)
+        if not (swing := self._overshoot(selection.chosen, least, model)):
+            return selection, least
+
+        def error(k: int) -> float:
+            return self.bins.score(self._by_tau(selection.chosen, k, model), self.correlation.block).validation
+
+        swings = {least: swing}
+        while swings[neighbors] and neighbors < min(self.bins.x.size, _MOST_NEIGHBORS):
+            neighbors += neighbors // 2
+            swings[neighbors] = self._overshoot(selection.chosen, neighbors, model)
+        enough = next(k for k, swing in swings.items() if swing <= 2 * min(swings.values()))
+        return selection, enough if error(enough) <= 1.5 * error(least) else least
 
     def choose_span(self, model: Polynomial) -> Selection:
         x = self.rows.ordering.x
@@ -148,9 +181,9 @@ class Study:
         def whole_rows(span: float) -> float:
             return round(span * x.size) / x.size
 
-        least = min(default_neighbors(model.degree) / self.bins.x.size, 1.0)
+        least = min((default_neighbors(model.degree) + 1) / self.bins.x.size, 1.0)
         ladder = [whole_rows(span) for span in _doublings(least, 1.0)]
-        return self._select("span", ladder, fit, lambda a, b: whole_rows(math.sqrt(a * b)))
+        return self._select("span", ladder, fit, lambda a, b: whole_rows(halfway(a, b)))
 
 
 def without_outliers(smoother: Smoother) -> Rows:

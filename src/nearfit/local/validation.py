@@ -9,7 +9,7 @@ from nearfit.core.lazy import lazy
 from nearfit.core.selection import Score
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Indices
-from nearfit.local.bandwidth import Bandwidth, Nearest
+from nearfit.local.bandwidth import Bandwidth, Nearest, kth_distance
 from nearfit.local.engines.sums import KERNELS, Windows
 from nearfit.local.estimate import Polynomial
 from nearfit.local.ordering import Ordering
@@ -69,11 +69,21 @@ class Bins:
         return cls(starts, centre, weight, mean, scatter, np.where(tie, one_row, weight), unit)
 
     @lazy
-    def _smoother(self) -> Smoother:
+    def _any_smoother(self) -> Smoother:
         return Smoother(Rows(Ordering(self.x), self.mean, self.weight, 1.0, _ACCURACY), Nearest(1, self.x), PILOT)
 
+    def smoother(self, bandwidth: Bandwidth, model: Polynomial) -> Smoother:
+        return self._any_smoother.with_windows(bandwidth, model)
+
+    @lazy
+    def _judged(self) -> Floats:
+        """1, or 0 for a lone point far from its neighbours: its wild extrapolation would outvote all the others."""
+        nearest, eighth = (kth_distance(self.x, self.x, k + 1) for k in (1, 8))
+        lone = (nearest > 0.7 * eighth) & (self.left_out >= self.weight) & (self.x.size > 16)
+        return np.where(lone, 0.0, 1.0)
+
     def fit(self, bandwidth: Bandwidth, model: Polynomial) -> Trial:
-        smoother = self._smoother.with_windows(bandwidth, model)
+        smoother = self.smoother(bandwidth, model)
         value, leverage = smoother.at(self.x, Want.LEVERAGE).table
         return Trial(smoother, self.mean - value, leverage)
 
@@ -92,13 +102,12 @@ class Bins:
                 self.mean[refit] - smoother.estimator.in_windows(windows, smoother.model, Want.VALUE).table[0]
             )
         losses = self.weight * errors**2 + np.where(whole, self.scatter, self.scatter / retained**2)
-        total, leverages = self.weight.sum(), self.weight * trial.leverage
+        training = self.weight * trial.residuals**2 + self.scatter
+        total, leverages = np.sum(self._judged * self.weight), self.weight * trial.leverage
         # The noise that the fit can follow, taken where its parameters are spent.
-        noise = np.sum(
-            leverages * np.where(whole, self.weight * errors**2, losses * self.left_out / self.weight)
-        )
-        training = np.sum(self.weight * trial.residuals**2 + self.scatter)
-        return Score(training / total, losses.sum() / total, leverages.sum(), noise / leverages.sum() / total)
+        each = np.where(whole, self.weight * errors**2, losses * self.left_out / self.weight)
+        noise = np.average(each, weights=self._judged * leverages)
+        return Score(np.sum(self._judged * training) / total, np.sum(self._judged * losses) / total, leverages.sum(), noise / total)
 
 
 def _cuts(points: Floats, count: int) -> Indices:

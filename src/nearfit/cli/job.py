@@ -1,0 +1,154 @@
+"""What a model's command does: read, fit, and write what was asked for."""
+
+import json
+import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numba.core import event
+
+from nearfit.cli.cells import Conventions
+from nearfit.cli.output import FLAG_NAMES, STANDARD_OUTPUT, check_targets, replacing, write_table
+from nearfit.cli.tables import read_table
+from nearfit.core.fit import NearfitWarning
+from nearfit.data.columns import Column
+from nearfit.data.options import positive_number
+from nearfit.data.sample import count
+from nearfit.local.fit import LocalFit
+from nearfit.report.summary import local_facts, local_summary
+
+_PICTURES = "png", "svg", "pdf", "jpg", "jpeg", "webp"
+_RESULTS = "fit", "se", "lower", "upper", "flags"
+
+
+def note(message: str) -> None:
+    print(f"nearfit: {message}", file=sys.stderr)
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    given = False
+
+    def on_start(self, _: Any) -> None:
+        if not self.given:
+            self.given = True
+            note("compiling for this machine, which takes a few seconds the first time")
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class Job:
+    file: Path
+    x: list[str]
+    y: str
+    weights: str | None
+    grid: int | None
+    at: Path | None
+    out: Path | None
+    plot: Path | None
+    as_json: bool
+    level: float
+    band: str
+    method: str | None
+    decimal: str | None
+    dates: str
+    encoding: str
+
+    def run(self, model: Callable[..., LocalFit]) -> None:
+        self._check()
+        with event.install_listener("numba:compile", _CompileNotice()), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", NearfitWarning)
+            x, y, *weights = self._read(self.file, [self.x[0], self.y, *filter(None, [self.weights])])
+            new = self._read(self.at, self.x)[0] if self.at else x
+            if weights and (negative := weights[0].values < 0).any():
+                raise ValueError(f"column {weights[0].name!r} has a negative weight in row {negative.argmax() + 1:,}")
+            fit = model(x, y, weights=weights[0] if weights else None, missing="drop")
+            if fit.sample.dropped:
+                note(f"left {count(fit.sample.dropped, 'row')} with empty cells out of the fit")
+            self._write(fit, new, weights[0] if weights else None)
+        for warning in caught[:1]:
+            note(str(warning.message).replace("see flags()", "see the flags that --out writes"))
+
+    def _check(self) -> None:
+        if len(self.x) > 1:
+            raise ValueError(f"this model takes one predictor, but -x was given {len(self.x)} times")
+        if self.grid and self.at:
+            raise ValueError("pass --grid or --at, not both")
+        if self.as_json and self.out == STANDARD_OUTPUT:
+            raise ValueError("--json and --out - would both write to standard output; give --out a file")
+        if self.plot and self.plot.suffix.lower()[1:] not in _PICTURES:
+            raise ValueError(f"--plot must end in .{', .'.join(_PICTURES)}, not be {self.plot}")
+        positive_number(self.level, "--level", below=1)
+        check_targets([path for path in (self.out, self.plot) if path], [path for path in (self.file, self.at) if path])
+
+    def _read(self, path: Path, names: list[str]) -> list[Column]:
+        table = read_table(path, names, Conventions(self.decimal, self.dates), self.encoding)
+        for message in table.notes:
+            note(message)
+        return table.columns
+
+    def _write(self, fit: LocalFit, new: Column, weights: Column | None) -> None:
+        facts = local_facts(fit, self.level, self.band, self.method)
+        out = self.out or (STANDARD_OUTPUT if (self.grid or self.at) and not self.as_json else None)
+        if out or self.grid or self.at:
+            columns = self._columns(fit, _grid(fit, self.grid) if self.grid else new, None if self.grid or self.at else weights)
+            if out:
+                write_table(out, columns)
+            else:
+                facts["points"] = {name: _listed(name, values) for name, values in columns.items()}
+        if self.plot:
+            self._draw(fit, self.plot)
+        if self.as_json:
+            print(json.dumps(facts, indent=2))
+        else:
+            print(local_summary(fit, facts), file=sys.stderr if out == STANDARD_OUTPUT else sys.stdout)
+
+    def _columns(self, fit: LocalFit, new: Column, weights: Column | None) -> dict[str, np.ndarray]:
+        if fit.has_band:
+            own = None
+            if weights and self.band == "prediction":
+                own = np.ma.array(weights.values, float, mask=weights.absent).filled(1.0)
+                own[~(own > 0)] = 1.0
+            band = fit.interval(new, self.level, self.band, self.method, own)
+            results = [band.fit, band.se, band.lower, band.upper]
+        else:
+            note("the fit passes through every row, so se, lower and upper are left empty")
+            results = [curve := fit.predict(new), *[np.full(curve.size, np.nan)] * 3]
+        name = new.name + "_x" * (new.name.lower() in _RESULTS)
+        values = new.values if new.absent is None else np.ma.array(new.values, mask=new.absent)
+        return {name: values, **dict(zip(_RESULTS, [*results, fit.flags(new)], strict=True))}
+
+    def _draw(self, fit: LocalFit, target: Path) -> None:
+        from matplotlib.figure import Figure
+
+        from nearfit.report.plots import FIGURE, plot_local
+
+        figure = Figure(**FIGURE)
+        plot_local(fit, figure.subplots(), "fit", level=self.level, band=self.band, method=self.method)
+        with replacing(target) as draft:
+            figure.savefig(draft, format=target.suffix.lower()[1:], dpi=150)
+
+
+def _grid(fit: LocalFit, size: int) -> Column:
+    """Evenly spaced points over the data. Dates are rounded to days or seconds where the steps are far longer."""
+    axis, x = fit.sample.axes[0], fit.sample.x[0]
+    values = axis.values(np.linspace(x.min(), x.max(), size))
+    if axis.kind == "dates":
+        step, ends = (x.max() - x.min()) / size, values[[0, -1]]
+        for unit, days in ("D", 1.0), ("s", 1 / 86_400):
+            if step >= 10 * days and (ends == ends.astype(f"M8[{unit}]")).all():
+                values = (values + np.timedelta64(1, unit).astype("m8[us]") // 2).astype(f"M8[{unit}]")
+                break
+    return Column(axis.name, values)
+
+
+def _listed(name: str, values: np.ndarray) -> list[Any]:
+    if name == "flags":
+        return [FLAG_NAMES[bits] for bits in values]
+    return [item.isoformat() if hasattr(item, "isoformat") else item if item == item else None
+            for item in (values.astype("M8[us]") if values.dtype.kind == "M" else values).tolist()]  # fmt: skip
