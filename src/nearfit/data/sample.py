@@ -12,6 +12,7 @@ from nearfit.data.columns import Column, read_column, read_columns
 Missing = Literal["raise", "drop"]
 
 MOST_ROWS = 2**31 - 1
+LARGEST = 1e220
 
 
 class Coordinates(NamedTuple):
@@ -88,9 +89,11 @@ def _numbers(column: Column) -> Floats:
 def _incomplete(columns: list[tuple[str, Floats]], missing: Missing) -> Mask | None:
     incomplete = None
     for name, values in columns:
-        finite = np.isfinite(values)
-        if finite.all():
+        if not values.size or -LARGEST <= values.min() <= values.max() <= LARGEST:
             continue
+        finite = np.isfinite(values)
+        if np.abs(values[finite]).max(initial=0) > LARGEST:
+            raise ValueError(f"{name} holds values beyond ±{LARGEST:g}, whose sums would overflow; rescale it")
         if missing == "raise":
             rows = np.flatnonzero(~finite)
             raise ValueError(

@@ -73,7 +73,7 @@ class Estimator:
             doubtful = self._run(sweep.plan(self.points, model.degree), want, table, flags)
         else:
             doubtful = np.arange(count)
-        usual = 2 - math.log(self.accuracy) + 5 * model.degree + math.log(self.points.x.size)
+        usual = 2 - math.log(self.accuracy) + 6 * model.degree + math.log(self.points.x.size)
         for depth in (direct.DEEPEST,) if model.kernel.compact else (usual, 2 * usual, direct.DEEPEST):
             if not doubtful.size:
                 break

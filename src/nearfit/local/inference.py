@@ -13,6 +13,7 @@ import numpy as np
 from nearfit.core.lazy import lazy
 from nearfit.data.arrays import Floats
 from nearfit.local.robust import cutoff
+from nearfit.local.running import moving_sum
 from nearfit.local.serial import pulled_in
 from nearfit.local.smoother import Smoother
 from nearfit.local.solve import Want
@@ -27,17 +28,6 @@ class Errors(NamedTuple):
     centre: Floats
     se: Floats
     freedom: Floats | float  # the degrees of freedom of `se`
-
-
-def moving_sum(values: Floats, half: int) -> Floats:
-    """Sums over `half` neighbours on each side. Nothing is subtracted, so an outlier spoils only its own sums."""
-    half = min(half, values.size)
-    size = 2 * half + 1
-    tiles = np.zeros((values.size // size + 2, size))
-    tiles.ravel()[half : half + values.size] = values
-    sums = np.cumsum(tiles[:-1, ::-1], axis=1)[:, ::-1]  # the rest of this tile, and the start of the next
-    sums[:, 1:] += np.cumsum(tiles[1:, :-1], axis=1)
-    return sums.ravel()[: values.size]
 
 
 @dataclass(frozen=True, eq=False)

@@ -40,7 +40,8 @@ def _sort(x: Floats) -> tuple[Indices, Floats]:
     ordered = take(x, order)
     inverted = keys[np.flatnonzero(ordered[1:] < ordered[:-1])]
     if inverted.size:
-        shared = np.unique(inverted & ~index_bits)
+        shared = inverted & ~index_bits
+        shared = shared[np.diff(shared, prepend=-1) > 0]
         starts, stops = np.searchsorted(keys, shared), np.searchsorted(keys, shared | index_bits, "right")
         lengths = stops - starts
         rows = np.repeat(stops - np.cumsum(lengths), lengths) + np.arange(lengths.sum())

@@ -46,7 +46,7 @@ def _solve(sums: Floats, slots: Indices, basis: Floats, peak: Floats, count: int
         for a in range(terms):
             for b in range(a + 1):
                 store(work, (a, b, 0), load(sums, (0, slots[a, b], q), LANES))
-            store(work, (theta, a, 0), load(sums, (1, slots[0, a], q), LANES))
+            store(work, (theta, a, 0), load(sums, (1, a, q), LANES))
             store(work, (lam, a, 0), load(basis, (a, 0, q), LANES))
 
         gram_error, doubt = load(sums, (0, error, q), LANES), splat(0.0, LANES)
@@ -92,7 +92,7 @@ def _solve(sums: Floats, slots: Indices, basis: Floats, peak: Floats, count: int
             store(answers, (_VARIANCES + column - 2, q), where(variance > 0, variance, 0.0))
         for j in range(terms if coefficients else 0):
             coefficient = splat(0.0, LANES)
-            for a in range(j, terms):
+            for a in range(terms):
                 coefficient += load(work, (theta, a, 0), LANES) * load(basis, (a, j, q), LANES)
             store(answers, (_COEFFICIENTS + j, q), coefficient)
         store(answers, (_DOUBT, q), doubt)

@@ -8,15 +8,15 @@ import numpy as np
 
 from nearfit.core.lazy import lazy
 from nearfit.core.selection import Selection, halfway, select
-from nearfit.data.arrays import Floats
+from nearfit.data.arrays import Floats, Indices
 from nearfit.data.sample import count
 from nearfit.local.bandwidth import Nearest, Width, kth_distance
 from nearfit.local.estimate import Polynomial
 from nearfit.local.robust import cutoff
-from nearfit.local.serial import Correlation, find_correlation, pulled_in
+from nearfit.local.serial import Correlation, find_correlation
 from nearfit.local.smoother import Rows, Smoother
 from nearfit.local.solve import Want
-from nearfit.local.validation import PILOT, Bins, Trial
+from nearfit.local.validation import PILOT, Bins, Trial, by_bins
 
 # Samples of over four times as many points are pooled into about this many stretches, or more if need be.
 _BINS = 1024
@@ -75,25 +75,32 @@ class Study:
         neighbors = default_neighbors(PILOT.degree)
         return find_correlation(self.bins, self._taus(neighbors, PILOT), lambda tau: self._by_tau(tau, neighbors, PILOT))
 
-    def _pilot_residuals(self, chosen: np.ndarray | slice) -> Floats:
-        """√w·e at some sorted rows."""
+    @lazy
+    def _leftovers(self) -> Floats:
+        """For the pilot's scores z = w·e in each bin: Σ z, Σ z², Σ z·z₊₁, Σ z·z₊₂ and Σ (z·z₊₁)²."""
         bins, rows = self.bins, self.rows
-        curve = np.interp(rows.ordering.x[chosen], bins.x, bins.mean - self.correlation.pilot.residuals)
-        residuals: Floats = rows.y[chosen] / bins.unit - curve
-        return residuals if rows.weights is None else residuals * np.sqrt(rows.weights[chosen])
+        curve = bins.mean - self.correlation.pilot.residuals
+
+        def add_up(chosen: slice, starts: Indices) -> Floats:
+            z = np.zeros(chosen.stop - chosen.start + 2)
+            z[:-2] = np.clip(rows.y[chosen] / bins.unit - np.interp(rows.ordering.x[chosen], bins.x, curve), -1e50, 1e50)
+            if rows.weights is not None:
+                z[:-2] *= rows.weights[chosen]
+            neighbours = z[:-2] * z[1:-1]
+            return np.stack([np.add.reduceat(each, starts) for each in (z, z * z, neighbours, z[:-2] * z[2:], neighbours**2)])
+
+        return by_bins(add_up, bins.starts, rows.y.size)
 
     def _resolves_curve(self) -> bool:
-        """Whether the pilot spans many bins, and leaves in the rows nothing but white or AR(1) noise."""
-        if np.sum(self.bins.weight * self.correlation.pilot.leverage) > self.bins.x.size / 6:
-            return False
-        size = self.rows.y.size
-        firsts = np.arange(0, size - 2, max(size // 16384, 1))
-        first, second, third = z = pulled_in(self._pilot_residuals(np.add.outer(range(3), firsts)))
-        variance = np.mean(z * z)
-        if variance < 1e-18:
+        """Whether the pilot spans many bins, and leaves in the rows only white or AR(1) noise, far shorter than a bin."""
+        bins, size = self.bins.x.size, self.rows.y.size
+        _, energy, next_row, row_after, squares = self._leftovers.sum(axis=1)
+        if energy < 1e-12 * size:  # nothing but the pilot's own rounding
             return True
-        next_row, row_after = np.mean(first * second) / variance, np.mean(first * third) / variance
-        return bool(next_row < 0.9 and abs(row_after - next_row**2) < 4.5 / math.sqrt(first.size))
+        rho = next_row / energy
+        chance = 4.5 * (1 - rho) * math.sqrt(squares) / energy
+        like_noise = abs(row_after / energy - rho**2) < 0.02 * (1 - rho) + chance and 1 - rho > bins / size
+        return bool(like_noise and np.sum(self.bins.weight * self.correlation.pilot.leverage) < bins / 6)
 
     @lazy
     def inflation(self) -> float:
@@ -102,13 +109,9 @@ class Study:
         between = (1 + rho) / (1 - rho)
         if not self.pooled:
             return between
-        weights = self.rows.weights
-        scores = self._pilot_residuals(slice(None)) * (1 if weights is None else np.sqrt(weights))
-        # Each bin's (Σ w·e)² against its Σ (w·e)², which agree on average if rows are independent.
-        ratios = np.add.reduceat(scores, self.bins.starts) ** 2 / (
-            np.add.reduceat(scores**2, self.bins.starts) + 1e-300
-        )
-        within = np.average(ratios, weights=np.diff(self.bins.starts, append=scores.size))
+        # Each bin's (Σ z)² against its Σ z², which agree on average if rows are independent.
+        sums, squares = self._leftovers[:2]
+        within = np.average(sums**2 / (squares + 1e-300), weights=np.diff(self.bins.starts, append=self.rows.y.size))
         return between * float(within if within > 1 + 3 * math.sqrt(2 / _BINS) else 1)
 
     def _select(self, parameter: str, ladder: Sequence[float], fit: Callable[[float], Trial],

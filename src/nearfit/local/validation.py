@@ -1,5 +1,6 @@
 """Training and validation error of local fits, from the leverages or by leaving out blocks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,12 +14,24 @@ from nearfit.local.bandwidth import Bandwidth, Nearest, kth_distance
 from nearfit.local.engines.sums import KERNELS, Windows
 from nearfit.local.estimate import Polynomial
 from nearfit.local.ordering import Ordering
+from nearfit.local.running import moving_sum
 from nearfit.local.smoother import Rows, Smoother
 from nearfit.local.solve import Want
 
 PILOT = Polynomial(KERNELS["gaussian"], 1)
 _ACCURACY = 1e-6  # enough to compare errors, and twice as fast
+_NARROW = 0.25  # bandwidths
 _CHUNK = 1 << 16
+
+
+def by_bins(work: Callable[[slice, Indices], Floats], starts: Indices, size: int) -> Floats:
+    """Join `work(rows, the starts of their bins)`, whose last axis runs over bins, in pieces that fit the cache."""
+    bounds = np.append(starts, size)
+
+    def piece(part: slice) -> Floats:
+        return work(slice(bounds[part.start], bounds[part.stop]), starts[part] - starts[part.start])
+
+    return np.concatenate(in_parallel(piece, blocks(starts.size, max(1, starts.size * _CHUNK // size))), axis=-1)
 
 
 class Trial(NamedTuple):
@@ -46,11 +59,9 @@ class Bins:
         x, points, unit = rows.ordering.x, rows.ordering.points, rows.spread or 1.0
         firsts = np.arange(points.size) if points.size <= 4 * most else _cuts(points, most)
         starts = firsts if rows.ordering.starts is None else rows.ordering.starts[firsts]
-        bounds = np.append(starts, x.size)
 
-        def pool(part: slice) -> Floats:
-            chosen = slice(bounds[part.start], bounds[part.stop])
-            local, sizes = starts[part] - chosen.start, np.diff(bounds[part.start : part.stop + 1])
+        def pool(chosen: slice, local: Indices) -> Floats:
+            sizes = np.diff(local, append=chosen.stop - chosen.start)
             w = None if rows.weights is None else rows.weights[chosen]
 
             def total(values: Floats) -> Floats:
@@ -62,10 +73,9 @@ class Bins:
             one_row = np.ones(sizes.size) if w is None else total(w) / weight
             return np.stack([total(x[chosen]) / weight, weight, mean / unit, scatter, one_row])
 
-        parts = blocks(starts.size, max(1, starts.size * _CHUNK // x.size))
-        centre, weight, mean, scatter, one_row = np.concatenate(in_parallel(pool, parts), axis=1)
+        centre, weight, mean, scatter, one_row = by_bins(pool, starts, x.size)
         tie = np.diff(firsts, append=points.size) == 1
-        centre = np.clip(centre, x[starts], x[bounds[1:] - 1])
+        centre = np.clip(centre, x[starts], x[np.append(starts[1:], x.size) - 1])
         return cls(starts, centre, weight, mean, scatter, np.where(tie, one_row, weight), unit)
 
     @lazy
@@ -89,19 +99,21 @@ class Bins:
 
     def score(self, trial: Trial, block: int) -> Score:
         """`block` is the number of bins left out on each side of the one that is predicted."""
-        whole = self.left_out >= self.weight
-        retained = 1 - self.left_out * trial.leverage  # leaving a row out divides its residual by this
-        refit = np.flatnonzero((retained < 1e-3) | bool(block))
-        retained[refit] = 1
-        errors = trial.residuals / retained
-        if refit.size:
-            smoother, at = trial.smoother, self.x[refit]
-            holes = self.x[np.clip(refit[:, None] + [-block, block], 0, self.x.size - 1)]
-            windows = Windows(at, smoother.bandwidth.at(at), holes)
-            errors[refit] = (
-                self.mean[refit] - smoother.estimator.in_windows(windows, smoother.model, Want.VALUE).table[0]
-            )
-        losses = self.weight * errors**2 + np.where(whole, self.scatter, self.scatter / retained**2)
+        whole, smoother = self.left_out >= self.weight, trial.smoother
+        # Leaving out weight W at the query divides the residual by 1 - W·leverage. A block is as good as at the
+        # query if it is far narrower than the window; otherwise, or if little weight remains, the bin is refitted.
+        gone, pull = self.left_out, self.left_out * trial.residuals
+        holes = self.x[np.clip(np.arange(self.x.size)[:, None] + [-block, block], 0, self.x.size - 1)]
+        if block:
+            gone, pull = moving_sum(self.weight, block), moving_sum(self.weight * trial.residuals, block)
+        retained = 1 - gone * trial.leverage
+        unsure = (retained < 1e-3) | (np.ptp(holes, axis=1) > _NARROW * smoother.bandwidth.at(self.x) if block else False)
+        retained[unsure] = 1
+        errors = trial.residuals + pull * trial.leverage / retained
+        if (refit := np.flatnonzero(unsure)).size:
+            windows = Windows(self.x[refit], smoother.bandwidth.at(self.x[refit]), holes[refit])
+            errors[refit] = self.mean[refit] - smoother.estimator.in_windows(windows, smoother.model, Want.VALUE).table[0]
+        losses = self.weight * errors**2 + np.where(whole | bool(block), self.scatter, self.scatter / retained**2)
         training = self.weight * trial.residuals**2 + self.scatter
         total, leverages = np.sum(self._judged * self.weight), self.weight * trial.leverage
         # The noise that the fit can follow, taken where its parameters are spent.

@@ -62,9 +62,10 @@ def _legend(ax: Axes) -> None:
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize="small", borderaxespad=0.2)
 
 
-def _rows(ax: Axes, axis: Axis, x: Floats, y: Floats, label: str = "data") -> None:
+def _rows(ax: Axes, axis: Axis, x: Floats, y: Floats, curve: Floats, label: str = "data") -> None:
     """Dots or a density. Outliers that would flatten the picture are counted, not drawn."""
     low, high = np.quantile(y[:: y.size // 100_000 + 1], [0.02, 0.98], method="nearest")
+    low, high = min(low, curve.min()), max(high, curve.max())
     reach = (1 if y.size > _MOST_DOTS else 20) * (high - low)
     shown = (y >= low - reach) & (y <= high + reach) if reach else np.ones(y.size, np.bool_)
     if hidden := y.size - np.count_nonzero(shown):
@@ -93,10 +94,10 @@ def _grid(fit: LocalFit) -> Floats:
 
 def _fit(fit: LocalFit, ax: Axes, level: float = 0.95, band: str = "confidence", method: str | None = None) -> None:
     axis, grid = fit.sample.axes[0], _grid(fit)
-    _rows(ax, axis, fit.sample.x[0], fit.sample.y)
     smoothing = f"tau = {axis.describe(fit.settings['tau'])}" if "tau" in fit.settings else f"span = {fit.settings['span']:.3g}"
     interval = fit.interval(Coordinates(grid), level, band, method) if fit.has_band else None
     curve = interval.fit if interval else fit.predict(Coordinates(grid))
+    _rows(ax, axis, fit.sample.x[0], fit.sample.y, curve)
     ax.plot(_place(axis, grid), curve, color=_CURVE, linewidth=1 if fit.trace > 100 else 1.8, label=f"{fit.name}, {smoothing}")
     if interval:
         # A band can be vast in a gap between rows. It may stretch the picture by a quarter on each side.
@@ -117,7 +118,7 @@ def _counted(fit: LocalFit, by_input_row: Floats) -> Floats:
 
 
 def _residuals(fit: LocalFit, ax: Axes) -> None:
-    _rows(ax, fit.sample.axes[0], fit.sample.x[0], _counted(fit, fit.residuals), "residuals")
+    _rows(ax, fit.sample.axes[0], fit.sample.x[0], _counted(fit, fit.residuals), np.zeros(1), "residuals")
     ax.axhline(0, color=_CURVE, linewidth=1)
     _legend(ax)
 
@@ -127,8 +128,9 @@ def _weights(fit: LocalFit, ax: Axes, at: Any) -> None:
     point = Coordinates(np.array([np.median(x)])) if at is None else at
     weights, coefficients = _counted(fit, fit.weights_at(point)), fit.local_coef(point)[0]
     query, grid = fit.sample.read_points(point)[0][0], _grid(fit)
-    _rows(ax, axis, x, y)
-    ax.plot(_place(axis, grid), fit.predict(Coordinates(grid)), color=_CURVE, linewidth=1, label="fit")
+    curve = fit.predict(Coordinates(grid))
+    _rows(ax, axis, x, y, curve)
+    ax.plot(_place(axis, grid), curve, color=_CURVE, linewidth=1, label="fit")
     weights /= weights.max()
     near = np.flatnonzero(weights > 0.01)
     stretch = np.linspace(min(x[near].min(), query[0]), max(x[near].max(), query[0]), 100)

@@ -1,9 +1,10 @@
 """The direct engine: the definition, one query at a time.
 
 It visits every row that carries weight, or the stand-ins of a tree's cells where those are as good. Its basis is
-Newton's, φₐ₊₁ = φₐ·(x - knotₐ), with each knot at the point that weighs most in Σ K·w·φₐ². That is Gaussian
-elimination with row pivoting (Peters and Wilkinson, 1970): the sums stay well conditioned across gaps, tight
-clusters and weights of any size, and a term that the window cannot determine vanishes exactly.
+Lagrange's, on knots that it picks one by one: each at the point that weighs most in Σ K·w·Π(x - knot)² over the
+knots before. That is Gauss-Jordan elimination with row pivoting (after Peters and Wilkinson, 1970): the sums stay
+well conditioned across gaps, tight clusters and weights of any size, an outlier on one knot cannot leak to another,
+and a term that the window cannot determine vanishes exactly.
 """
 
 import functools
@@ -86,13 +87,13 @@ def _frame(x: Floats, at: Floats, bandwidth: Floats, trim: float, holes: Floats,
 
 @helper
 def _stands_in(distance: float, half: float, anchor: float, compact: bool, depth: float) -> bool:
-    """Whether the kernel is a polynomial on a cell, to 1e-13 or to e^-depth. Lengths are in bandwidths."""
+    """Whether the kernel is a polynomial on a cell, to 1e-15 or to e^-depth. Lengths are in bandwidths."""
     if compact:  # near the rim, rounding at one end of the cell would drown the weights at the other
         return half <= 1 / 8 and distance + 3 * half <= 1
     near = max(distance - half, 0.0)
-    slack = max((near * near - anchor * anchor) / 2 - depth + 30, 0.0) / ORDER
+    slack = max((near * near - anchor * anchor) / 2 - depth + 34, 0.0) / ORDER
     # The relative error of interpolating the Gaussian is about (half·√(distance² + 9)/13)¹⁶.
-    return half * math.sqrt(distance * distance + 9) <= 2 * (1 + slack + slack * slack / 2)
+    return half * math.sqrt(distance * distance + 9) <= 1.5 * (1 + slack + slack * slack / 2)
 
 
 @helper
@@ -184,7 +185,10 @@ def _sum_windows(x: Floats, columns: Floats, leaf: int, cells: Floats, stand_ins
         peak[i] = _weigh(work, count, shift, sharpness, inner, outer)
 
         scale, rank = 1 / unit[i], 0
-        basis[0, 0, i] = 1.0
+        for k in range(0, count, _WIDTH):
+            store(work, (phi, k), splat(1.0, _WIDTH))
+        for j in range(terms):
+            basis[0, j, i] = j == 0
         while rank < terms:
             knot = _heaviest(work, count, phi + rank)
             for a in range(rank):
@@ -194,26 +198,28 @@ def _sum_windows(x: Floats, columns: Floats, leaf: int, cells: Floats, stand_ins
                 flags[i] |= _LOWER_DEGREE
                 break
             work[knots, rank] = knot
+            for a in range(min(rank + 2, terms)):  # the earlier terms gain a zero at this knot, and the next one too
+                if a != rank:
+                    source = min(a, rank)
+                    for k in range(0, count, _WIDTH):
+                        factor = (load(work, (_OFFSET, k), _WIDTH) - knot) * scale
+                        store(work, (phi + a, k), load(work, (phi + source, k), _WIDTH) * factor)
+                    for j in range(terms - 1, -1, -1):
+                        lower = basis[source, j - 1, i] if j else 0.0
+                        basis[a, j, i] = lower - (knot + shift) * scale * basis[source, j, i]
             rank += 1
-            if rank < terms:
-                for k in range(0, count, _WIDTH):
-                    factor = (load(work, (_OFFSET, k), _WIDTH) - knot) * scale
-                    store(work, (phi + rank, k), load(work, (phi + rank - 1, k), _WIDTH) * factor)
-                basis[rank, 0, i] = 0.0
-                for j in range(rank):
-                    basis[rank, j, i] -= (knot + shift) * scale * basis[rank - 1, j, i]
-                    basis[rank, j + 1, i] = basis[rank - 1, j, i]
 
         for column in range(columns.shape[0]):
-            for a in range(1 if column == 1 else rank):
-                for b in range(a, rank):
+            for a in range(rank):
+                for b in range(a, a + 1 if column == 1 else rank):
                     running = splat(0.0, _WIDTH)
                     for k in range(0, count, _WIDTH):
                         weight = load(work, (_WEIGHT, k), _WIDTH)
-                        value = weight * load(work, (_COLUMNS + column, k), _WIDTH)
-                        product = load(work, (phi + a, k), _WIDTH) * load(work, (phi + b, k), _WIDTH)
-                        running += (value * weight if column > 1 else value) * product
-                    sums[column, slots[a, b], i] = total(running)
+                        term = weight * load(work, (_COLUMNS + column, k), _WIDTH) * load(work, (phi + a, k), _WIDTH)
+                        if column != 1:
+                            term *= load(work, (phi + b, k), _WIDTH)
+                        running += term * weight if column > 1 else term
+                    sums[column, a if column == 1 else slots[a, b], i] = total(running)
     return 0
 
 
@@ -246,7 +252,6 @@ def plan(points: Points, windows: Windows, shape: Kernel, degree: int, depth: fl
         room = min(int((high[part] - low[part]).max()), 2048 if tree.leaf else x.size)
         while room:
             work = aligned_zeros(_COLUMNS + len(points.columns) + terms + 1, padded(room + room // 4 + ORDER))
-            work[_COLUMNS + len(points.columns)] = 1  # φ₀
             room = _sum_windows(x, points.columns, *tree, bounds[part], frames[part], unit[part], shape.inner,
                                 shape.outer, depth, slots, work, sums, basis, peak, flags[part])  # fmt: skip
         if not shape.compact:

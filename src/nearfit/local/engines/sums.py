@@ -114,7 +114,7 @@ class Sums(NamedTuple):
 
     queries: slice
     values: Floats  # [column, slot, query]; the last slot bounds the error of the others
-    slots: Indices  # [a, b]: the slot of φₐ·φᵦ; φ₀ is 1
+    slots: Indices  # [a, b]: the slot of φₐ·φᵦ; in column 1, the slot of φₐ is a
     basis: Floats  # [a, j, query]: the coefficient in φₐ of the j-th monomial of (x - query)/unit
     unit: Floats
     peak: Floats  # K at the query itself: engines may scale the weights

@@ -1,0 +1,70 @@
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import dates, pyplot
+from matplotlib.collections import QuadMesh
+from matplotlib.figure import Figure
+from problems import problem
+
+import nearfit as nf
+
+X, Y, *_ = problem("uniform", 300)
+
+
+def drawn(fit, kind="fit", **options):
+    ax = Figure().subplots()
+    assert fit.plot(ax, kind, **options) is ax
+    ax.figure.draw_without_rendering()
+    return ax
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_data_curve_and_band():
+    fit = nf.lwr(X, Y)
+    ax = drawn(fit)
+    np.testing.assert_array_equal(ax.collections[0].get_offsets(), np.c_[X, Y])
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), fit.predict(ax.lines[0].get_xdata()))
+    assert legend(ax)[-1] == "95% band for the true curve"
+
+
+def test_new_axes():
+    ax = nf.lowess(X, Y).plot()
+    assert legend(ax)[1:] == ["lowess, span = 0.667", "95% band for the curve at this smoothness"]
+    pyplot.close(ax.figure)
+
+
+@pytest.mark.parametrize("kind", ["fit", "residuals", "weights"])
+def test_dates_are_dates_and_names_are_text(kind):
+    days = pd.Series(pd.date_range("2020-01-01", periods=300, tz="Europe/Paris"), name=r"$\bad{$")
+    ax = drawn(nf.lwr(days, Y, tau="30d"), kind)
+    assert dates.num2date(np.mean(ax.get_xlim())).year == 2020
+    assert ax.get_xlabel() == days.name
+
+
+def test_selection():
+    fit = nf.lwr(X, Y)
+    training, validation, chosen = drawn(fit, "selection").lines
+    np.testing.assert_array_equal(training.get_ydata(), fit.selection.training_error)
+    np.testing.assert_array_equal(validation.get_ydata(), fit.selection.validation_error)
+    assert chosen.get_xdata()[0] == fit.tau
+    with pytest.raises(ValueError, match="no selection"):
+        nf.lwr(X, Y, tau=1).plot(kind="selection")
+
+
+def test_one_query():
+    fit = nf.lwr(X, Y, tau=0.3)
+    _, local, query = drawn(fit, "weights", at=0.5).lines
+    np.testing.assert_allclose(query.get_xydata()[0], [0.5, *fit.predict(0.5)])
+    np.testing.assert_allclose(np.polyfit(*local.get_data(), 1)[0], fit.derivative(0.5))
+
+
+def test_many_rows_are_a_density_and_outliers_are_counted():
+    x = np.random.default_rng(0).normal(size=100_000)
+    y = np.r_[1e9, np.sin(x[1:]) + np.cos(1e4 * x[1:])]
+    ax = drawn(nf.lowess(x, y, span=0.1))
+    assert isinstance(ax.collections[0], QuadMesh)
+    assert ax.collections[0].get_array().sum() == 99_999
+    assert "1 outlier not shown" in legend(ax)[0]

@@ -1,0 +1,92 @@
+"""Automatic smoothing."""
+
+from pathlib import Path
+
+import naive
+import numpy as np
+import pandas as pd
+import pytest
+from problems import problem
+from scipy.signal import lfilter
+
+import nearfit as nf
+
+
+def error(fit, truth):
+    return np.mean((fit.fitted - truth) ** 2)
+
+
+def best_error(x, y, truth, taus):
+    return min(error(nf.lwr(x, y, tau=tau), truth) for tau in taus)
+
+
+def autoregressive(size, rho, seed=0):
+    return lfilter([np.sqrt(1 - rho**2)], [1, -rho], np.random.default_rng(seed).normal(size=size))
+
+
+@pytest.mark.parametrize("design", ["uniform", "ties"])
+def test_validation_error_is_that_of_leaving_out_each_row(design):
+    x, y, *_ = problem(design, 60, seed=3)
+    weights = 1 + (np.round(x * 10) % 3)
+    fit = nf.lwr(x, y, weights=weights, neighbors=5)
+    assert fit.selection.method == "leaving out one row"
+    for place in 0, 3, -1:
+        tau = fit.selection.candidates[place]
+        left_out = [naive.operator(x, weights * (np.arange(60) != i), q, naive.tau_at(x, q, tau, 5))[0] for i, q in enumerate(x)]
+        whole = naive.lwr_operator(x, x, tau, neighbors=5, weights=weights)
+        for got, operator in (fit.selection.validation_error, left_out), (fit.selection.training_error, whole):
+            assert got[place] == pytest.approx(np.average((y - operator @ y) ** 2, weights=weights), rel=1e-5)
+        assert fit.selection.trace[place] == pytest.approx(np.trace(whole), rel=1e-5)
+
+
+def test_correlated_noise_is_validated_by_blocks():
+    x = np.linspace(-2, 2, 150)
+    y = np.sin(2 * x) + 0.3 * autoregressive(150, 0.6)
+    fit = nf.lwr(x, y)
+    block = int(fit.selection.method.split()[2])
+    assert "on each side" in fit.summary()
+    assert 0.4 < fit.serial_correlation < 0.8
+    for place, tolerance in (2, 1e-5), (-1, 1e-2):  # wide windows take the block as lying at the query
+        tau, rows = fit.selection.candidates[place], np.arange(150)
+        left_out = [naive.operator(x, 1.0 * (abs(rows - i) > block), x[i], naive.tau_at(x, x[i], tau, 4))[0] for i in rows]
+        assert fit.selection.validation_error[place] == pytest.approx(np.mean((y - left_out @ y) ** 2), rel=tolerance)
+
+
+@pytest.mark.parametrize("size", [2000, 200_000])
+@pytest.mark.parametrize("rho", [0, 0.5])
+def test_the_choice_is_near_the_best(size, rho):
+    x = np.linspace(-2, 2, size)
+    y = np.sin(2 * x) + 0.3 * autoregressive(size, rho)
+    fit = nf.lwr(x, y)
+    assert error(fit, np.sin(2 * x)) < 1.3 * best_error(x, y, np.sin(2 * x), np.geomspace(0.01, 0.3, 15))
+    assert fit.serial_correlation == pytest.approx(rho, abs=0.07)
+
+
+@pytest.mark.parametrize("truth", [lambda x: np.sin(12_000 * x), lambda x: 30.0 * np.exp(-(((x - 0.4) / 4e-5) ** 2))])
+def test_pooling_does_not_hide_fine_structure(truth):
+    x = np.linspace(0, 1, 100_000)
+    y = truth(x) + 0.2 * np.random.default_rng(0).normal(size=x.size)
+    assert error(nf.lwr(x, y), truth(x)) < 1.3 * best_error(x, y, truth(x), np.geomspace(1e-5, 1e-4, 7))
+
+
+def test_a_robust_choice_ignores_a_huge_outlier():
+    x, y, *_ = problem("uniform", 1000, outlier=True)
+    for fit in nf.lwr(x, y, robust=3), nf.lowess(x, y, span="auto"):
+        assert error(fit, np.sin(2 * x)) < 0.006
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_curve_stays_in_range_between_sparse_points(seed):
+    random = np.random.default_rng(seed)
+    x = random.lognormal(size=400)
+    y = np.sin(2 * x) + 0.3 * random.normal(size=400)
+    fit = nf.lwr(x, y)
+    curve = fit.predict(np.linspace(x.min(), x.max(), 1000))
+    assert fit.neighbors >= 4
+    assert y.min() <= curve.min() <= curve.max() <= y.max()
+
+
+def test_the_default_follows_the_seasons_and_a_year_the_trend():
+    table = pd.read_csv(Path(__file__).parents[1] / "examples" / "co2.csv").dropna()
+    assert np.std(nf.lwr(table.date, table.co2).residuals) < 0.4
+    assert (nf.lwr(table.date, table.co2, tau="365d").derivative() > 0).all()
