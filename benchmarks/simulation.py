@@ -73,7 +73,7 @@ def run(setting, count):
         all_covered = np.all((whole.lower <= truth) & (truth <= whole.upper))
         results.append((np.mean((fit.fitted - truth) ** 2), covered, all_covered, fit.serial_correlation > 0, fit.tau))
     error, covered, all_covered, serial, _ = np.mean(results, axis=0)
-    return error / best_fixed_error(samples, np.median(np.array(results)[:, -1])), covered, all_covered, serial
+    return (error / best_fixed_error(samples, np.median(np.array(results)[:, -1])), covered, all_covered, serial)
 
 
 def overshoot(rows, count):

@@ -1,4 +1,4 @@
-"""The definitions, one query at a time in 400-digit arithmetic: slow, and simple enough to check by eye."""
+"""The definitions, one query at a time in 300-digit arithmetic: slow, and simple enough to check by eye."""
 
 import decimal
 import math
@@ -7,7 +7,7 @@ from decimal import Decimal
 import numpy as np
 
 RIM = 4 * np.finfo(float).eps
-CONTEXT = decimal.Context(prec=400, Emin=-(10**15), Emax=10**15)
+CONTEXT = decimal.Context(prec=300, Emin=-(10**15), Emax=10**15)
 
 
 def exact(values):
@@ -32,7 +32,8 @@ def kernel_weights(x, query, bandwidth, kernel, degree, trim=1.0):
         if np.unique(x[inside]).size > degree:
             break
     if not inside.any():
-        return (distance <= distance.min() + RIM * (abs(query) + distance.min())) * 1.0
+        reach = distance.min() + RIM * (abs(query) + distance.min())
+        return ((x > query - reach) & (x < query + reach) | (distance == distance.min())) * 1.0
     u = np.where(inside, distance / bandwidth, 1)
     return inside * {"tricube": (1 - u**3) ** 3, "epanechnikov": 1 - u**2, "uniform": 1.0}[kernel]
 
@@ -44,9 +45,7 @@ def operator(x, w, query, bandwidth, kernel="gaussian", degree=1, trim=1.0):
         weights[w > 0] = w[w > 0] * kernel_weights(x[w > 0], query, bandwidth, kernel, degree, trim)
         used = weights > 0
         terms = min(degree + 1, np.unique(x[used]).size)
-        design = np.cumprod(
-            [exact(np.ones(used.sum()))] + [exact(x[used]) - Decimal(query)] * (terms - 1), axis=0
-        )
+        design = np.cumprod([exact(np.ones(used.sum()))] + [exact(x[used]) - Decimal(query)] * (terms - 1), axis=0)
         weighted = design * exact(weights[used])
         system = np.hstack([weighted @ design.T, weighted])
         for a in range(terms):
@@ -71,9 +70,7 @@ def radius_at(x, query, span):
 
 def lwr_operator(x, queries, tau, kernel="gaussian", degree=1, neighbors=None, weights=None, power=0):
     w = np.ones(x.size) if weights is None else weights
-    return np.array(
-        [operator(x, w, q, tau_at(x, q, tau, neighbors, kernel), kernel, degree)[power] for q in queries]
-    )
+    return np.array([operator(x, w, q, tau_at(x, q, tau, neighbors, kernel), kernel, degree)[power] for q in queries])
 
 
 def lowess_operator(x, queries, span, weights=None):
@@ -86,7 +83,8 @@ def bisquare(residuals, y):
     return np.where(u <= 0.001, 1, np.where(u <= 0.999, (1 - u**2) ** 2, 0))
 
 
-def excess_error(got, operator, y):
-    """The worst error as a multiple of the promised bound: 1e-9 of the spread of y, and rounding."""
+def excess_error(got, operator, y, sizes=None):
+    """The worst error as a multiple of the promised bound: 1e-9 of the spread of y, and 1e-12 of Σ|ℓ·y|."""
     expected = np.array([math.fsum(row * y) for row in operator])
-    return np.max(np.abs(got - expected) / (1e-9 * spread(y) + 1e-12 * np.abs(operator) @ np.abs(y) + 1e-300))
+    rounding = 1e-12 * (np.abs(operator) if sizes is None else sizes) @ np.abs(y)
+    return np.max(np.abs(got - expected) / (1e-9 * spread(y) + rounding + 1e-300))

@@ -56,7 +56,7 @@ def test_the_corrected_band_is_the_next_degrees_widened_to_hold_the_fit(kernel, 
 
 def test_default_methods():
     x, y, *_ = problem("uniform", 200)
-    fits = nf.lwr(x, y), nf.lwr(x, y, degree=3), nf.lowess(x, y, span="auto"), nf.lwr(x, y, tau=1), nf.lowess(x, y)
+    fits = (nf.lwr(x, y), nf.lwr(x, y, degree=3), nf.lowess(x, y, span="auto"), nf.lwr(x, y, tau=1), nf.lowess(x, y))
     assert [fit.interval().method for fit in fits] == ["corrected"] * 3 + ["sandwich"] * 2
     assert "the true curve" in fits[0].summary()
     assert "the curve at this smoothness" in fits[-1].summary()
@@ -72,7 +72,11 @@ NOISES = {
 @pytest.mark.parametrize("noise", NOISES)
 @pytest.mark.parametrize(
     "model",
-    [lambda x, y: nf.lwr(x, y, tau=0.03), lambda x, y: nf.lowess(x, y, span=0.15), lambda x, y: nf.lwr(x, y, tau=0.06, kernel="uniform")],
+    [
+        lambda x, y: nf.lwr(x, y, tau=0.03),
+        lambda x, y: nf.lowess(x, y, span=0.15),
+        lambda x, y: nf.lwr(x, y, tau=0.06, kernel="uniform"),
+    ],
     ids=["lwr", "robust", "uniform"],
 )
 def test_coverage_of_a_line_which_has_no_bias(model, noise):
@@ -81,7 +85,9 @@ def test_coverage_of_a_line_which_has_no_bias(model, noise):
         fit = model(x, x + NOISES[noise](random, x))
         targets = {"confidence": x, "prediction": x + NOISES[noise](random, x), "simultaneous": x}
         bands = {kind: fit.interval(kind=kind) for kind in targets}
-        covered.append([(bands[kind].lower <= target) & (target <= bands[kind].upper) for kind, target in targets.items()])
+        covered.append(
+            [(bands[kind].lower <= target) & (target <= bands[kind].upper) for kind, target in targets.items()]
+        )
     pointwise, future, whole = np.swapaxes(covered, 0, 1)
     assert pointwise.mean() == pytest.approx(0.95, abs=0.025)
     assert future.mean() == pytest.approx(0.95, abs=0.025)

@@ -14,7 +14,9 @@ import nearfit as nf
 from nearfit.cli.main import main
 
 CO2 = Path(__file__).parents[1] / "examples" / "co2.csv"
-TABLE = pd.DataFrame({"date": pd.date_range("2021-03-01", periods=40), "sales": np.round(1500 + 900 * np.sin(np.arange(40)), 2)})
+TABLE = pd.DataFrame(
+    {"date": pd.date_range("2021-03-01", periods=40), "sales": np.round(1500 + 900 * np.sin(np.arange(40)), 2)}
+)
 EXPECTED = nf.lwr(TABLE.date, TABLE.sales, tau=3).fitted
 
 
@@ -99,9 +101,14 @@ def test_parquet_weights_and_new_points(run):
     table = TABLE.assign(w=np.arange(40) % 3)
     table.to_parquet("in[1].parquet")
     Path("new.csv").write_text("date\n2021-03-09 12:00\n2022-01-01\n")
-    run("lowess in[1].parquet -x date -y sales --span 0.4 --robust 1 --weights w --at new.csv --band prediction --out out.parquet")
+    run(
+        "lowess in[1].parquet -x date -y sales --span 0.4 --robust 1 --weights w --at new.csv "
+        "--band prediction --out out.parquet"
+    )
     result = pd.read_parquet("out.parquet")
-    band = nf.lowess(table.date, table.sales, span=0.4, robust=1, weights=table.w).interval(result.date, kind="prediction")
+    band = nf.lowess(table.date, table.sales, span=0.4, robust=1, weights=table.w).interval(
+        result.date, kind="prediction"
+    )
     np.testing.assert_allclose(result.upper, band.upper)
     assert result["flags"].fillna("").tolist() == ["", "outside"]
 
@@ -110,7 +117,7 @@ def test_a_grid_as_json(run):
     facts = json.loads(run("lwr in.csv -x date -y sales --degree 2 --kernel tricube --grid 3 --json")[0])
     fit = nf.lwr(TABLE.date, TABLE.sales, degree=2, kernel="tricube")
     assert (facts["tau"], facts["sigma"], facts["rows"]) == (fit.tau, fit.sigma, 40)
-    assert facts["points"]["date"][1] == "2021-03-20T12:00:00"
+    assert facts["points"]["date"][1] == "2021-03-21T00:00:00"
     assert facts["points"]["fit"] == pytest.approx(fit.predict(facts["points"]["date"]))
 
 

@@ -45,7 +45,7 @@ def test_lowess_equals_the_definition(case, span):
     assert_matches_definition(fit, case, lambda queries: naive.lowess_operator(case.x, queries, span, case.weights))
 
 
-def assert_agrees_at_every_row(make, case, operator):
+def assert_agrees_at_every_row(make, case, operator, bandwidth):
     """The direct engine, which the tests above hold to the definition, finds the worst rows for the definition."""
     fitted = make().fitted
     some = np.unique(np.r_[case.rows, np.argsort(case.x)[np.linspace(0, case.x.size - 1, 1500).astype(int)]])
@@ -55,7 +55,15 @@ def assert_agrees_at_every_row(make, case, operator):
         slow = make().predict(case.x[some])
     difference = np.abs(fitted[some] - slow) / (1e-9 * naive.spread(case.y) + 1e-12 * np.abs(slow))
     worst = some[np.argsort(difference)[-2:]]
-    assert naive.excess_error(fitted[worst], operator(case.x[worst]), case.y) <= 1
+    at, weights = case.x[worst], operator(case.x[worst])
+    sizes = np.abs(weights)
+    if case.y[0] > 1e12:
+        # The search finds the rows where the outlier's ℓ passes through zero. Its rounding error does not, in any
+        # float64 computation, so where ℓ changes sign within a hundredth of a bandwidth its size there counts.
+        step = np.array([bandwidth(each) / 100 for each in at])
+        before, after = operator(at - step)[:, 0], operator(at + step)[:, 0]
+        sizes[:, 0] = np.where(before * after < 0, np.maximum(abs(before), abs(after)), sizes[:, 0])
+    assert naive.excess_error(fitted[worst], weights, case.y, sizes) <= 1
 
 
 @pytest.mark.parametrize("kernel", KERNELS[:3])
@@ -63,7 +71,10 @@ def assert_agrees_at_every_row(make, case, operator):
 def test_fast_lwr_is_right_at_every_row(kernel, case, tau, degree):
     options = {"tau": tau, "kernel": kernel, "degree": degree, "weights": case.weights}
     assert_agrees_at_every_row(
-        lambda: nf.lwr(case.x, case.y, **options), case, lambda at: naive.lwr_operator(case.x, at, **options)
+        lambda: nf.lwr(case.x, case.y, **options),
+        case,
+        lambda at: naive.lwr_operator(case.x, at, **options),
+        lambda _: tau,
     )
 
 
@@ -73,6 +84,7 @@ def test_fast_lowess_is_right_at_every_row(case, span):
         lambda: nf.lowess(case.x, case.y, span=span, robust=0, weights=case.weights),
         case,
         lambda at: naive.lowess_operator(case.x, at, span, case.weights),
+        lambda query: naive.radius_at(case.x, query, span),
     )
 
 

@@ -84,7 +84,7 @@ def test_queries_between_ties(local_line, scale):
 
 
 def test_constant_x(local_line):
-    for fit in local_line(np.full(12, 5.0), np.arange(12.0), span=0.5), nf.lwr(np.full(12, 5.0), np.arange(12.0)):
+    for fit in (local_line(np.full(12, 5.0), np.arange(12.0), span=0.5), nf.lwr(np.full(12, 5.0), np.arange(12.0))):
         assert_close(fit.fitted, np.full(12, 5.5))
         assert fit.flags().all()
 

@@ -71,12 +71,16 @@ def test_every_kind_of_missing_value(x):
     np.testing.assert_allclose(fitted, [np.nan, *nf.lwr(X[1:], Y[1:], tau=3).fitted], atol=1e-13)
 
 
-@pytest.mark.parametrize("tau", [3, "3d", "72 hours", "4320min", dt.timedelta(3), np.timedelta64(72, "h"), pd.Timedelta("3D"), [3]])
+@pytest.mark.parametrize(
+    "tau", [3, "3d", "72 hours", "4320min", dt.timedelta(3), np.timedelta64(72, "h"), pd.Timedelta("3D"), [3]]
+)
 def test_durations(tau):
     assert nf.lwr(DAYS, Y, tau=tau).tau == pytest.approx(3)
 
 
-@pytest.mark.parametrize("new", ["2024-03-06", dt.date(2024, 3, 6), np.datetime64("2024-03-06T00", "h"), pd.Timestamp("2024-03-06")])
+@pytest.mark.parametrize(
+    "new", ["2024-03-06", dt.date(2024, 3, 6), np.datetime64("2024-03-06T00", "h"), pd.Timestamp("2024-03-06")]
+)
 def test_new_dates_in_any_form(new):
     fit = nf.lwr(DAYS, Y, tau="3d")
     assert fit.predict(new) == pytest.approx(FIT.fitted[5:6])

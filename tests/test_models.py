@@ -29,7 +29,7 @@ def test_lwr_equals_statsmodels():
     np.testing.assert_allclose(fit.derivative(), slopes[:, 0], atol=1e-10)
 
 
-@pytest.mark.parametrize("delta", [0, 0.05, 0.7])
+@pytest.mark.parametrize("delta", [0, 0.05])
 def test_lowess_equals_statsmodels_but_for_the_cutoffs_of_r(delta):
     """R rounds bisquare weights within 2e-6 of 0 or 1, and statsmodels does not."""
     x, y, *_ = problem("normal", 1500)
@@ -37,6 +37,14 @@ def test_lowess_equals_statsmodels_but_for_the_cutoffs_of_r(delta):
     fit = nf.lowess(x, y, span=0.3, delta=delta)
     np.testing.assert_allclose(fit.fitted, expected, atol=2e-7)
     np.testing.assert_allclose(fit.predict(x[:9]), fit.fitted[:9], atol=1e-11)
+
+
+def test_delta_joins_the_anchors_by_straight_lines():
+    x = np.array([0, 1, 2, 2, 3, 7, 8, 9, 9.5])
+    anchors = np.array([0, 2, 3, 7, 9, 9.5])  # the last x within 2 of the anchor before, or else the next
+    exact, rough = (nf.lowess(x, np.cos(x), span=0.7, robust=0, delta=delta) for delta in (0, 2))
+    np.testing.assert_allclose(rough.fitted, np.interp(x, anchors, exact.predict(anchors)), atol=1e-14)
+    np.testing.assert_allclose(rough.predict([-1, 11]), exact.predict([-1, 11]))
 
 
 @pytest.mark.parametrize("design", ["normal", "ties"])

@@ -32,9 +32,11 @@ def test_validation_error_is_that_of_leaving_out_each_row(design):
     assert fit.selection.method == "leaving out one row"
     for place in 0, 3, -1:
         tau = fit.selection.candidates[place]
-        left_out = [naive.operator(x, weights * (np.arange(60) != i), q, naive.tau_at(x, q, tau, 5))[0] for i, q in enumerate(x)]
+        left_out = [
+            naive.operator(x, weights * (np.arange(60) != i), q, naive.tau_at(x, q, tau, 5))[0] for i, q in enumerate(x)
+        ]
         whole = naive.lwr_operator(x, x, tau, neighbors=5, weights=weights)
-        for got, operator in (fit.selection.validation_error, left_out), (fit.selection.training_error, whole):
+        for got, operator in ((fit.selection.validation_error, left_out), (fit.selection.training_error, whole)):
             assert got[place] == pytest.approx(np.average((y - operator @ y) ** 2, weights=weights), rel=1e-5)
         assert fit.selection.trace[place] == pytest.approx(np.trace(whole), rel=1e-5)
 
@@ -48,7 +50,9 @@ def test_correlated_noise_is_validated_by_blocks():
     assert 0.4 < fit.serial_correlation < 0.8
     for place, tolerance in (2, 1e-5), (-1, 1e-2):  # wide windows take the block as lying at the query
         tau, rows = fit.selection.candidates[place], np.arange(150)
-        left_out = [naive.operator(x, 1.0 * (abs(rows - i) > block), x[i], naive.tau_at(x, x[i], tau, 4))[0] for i in rows]
+        left_out = [
+            naive.operator(x, 1.0 * (abs(rows - i) > block), x[i], naive.tau_at(x, x[i], tau, 4))[0] for i in rows
+        ]
         assert fit.selection.validation_error[place] == pytest.approx(np.mean((y - left_out @ y) ** 2), rel=tolerance)
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from nearfit.core.threads import in_parallel
 from nearfit.data.options import one_of
 from nearfit.data.sample import Missing, read_sample
 from nearfit.local import models
@@ -38,7 +39,7 @@ def lwr(
         missing: "raise" an error at a missing or infinite value, or "drop" its row.
     """
     one_of(family, "family", ["gaussian"])
-    return models.lwr(read_sample(x, y, weights, missing), tau, degree, kernel, robust, neighbors)
+    return models.lwr(read_sample(x, y, weights, missing, in_parallel), tau, degree, kernel, robust, neighbors)
 
 
 def lowess(
@@ -63,4 +64,4 @@ def lowess(
         weights: Each row's precision, the inverse of its variance. A row of weight 0 is absent.
         missing: "raise" an error at a missing or infinite value, or "drop" its row.
     """
-    return models.lowess(read_sample(x, y, weights, missing), span, robust, delta)
+    return models.lowess(read_sample(x, y, weights, missing, in_parallel), span, robust, delta)

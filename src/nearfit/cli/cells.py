@@ -76,7 +76,9 @@ class _Text:
         return self.read(f"if({matches}, try_cast({plain.format(self.cell)} AS DOUBLE), NULL)")
 
     def as_date(self, order: str, year: str = "%Y") -> _Reading:
-        spaced = rf"regexp_replace(regexp_replace({self.cell}, '^([^:]*)\.([^:]*)\.', '\1 \2 '), '([-/,] *| +)', ' ', 'g')"
+        spaced = (
+            rf"regexp_replace(regexp_replace({self.cell}, '^([^:]*)\.([^:]*)\.', '\1 \2 '), '([-/,] *| +)', ' ', 'g')"
+        )
         formats = [date.replace("%Y", year) + time for time in _TIMES for date in _DATES[order]]
         value = f"try_strptime({spaced}, {formats})"
         if order == "year-first":
@@ -86,15 +88,15 @@ class _Text:
 
 def _dates(text: _Text, conventions: Conventions, notes: list[str]) -> _Reading | None:
     """The best reading as dates, which may still fail on some cells, or None if the cells look nothing like dates."""
-    if conventions.dates == "never":
+    first = text.connection.sql(f"SELECT {text.cell} FROM cells WHERE {text.cell} IS NOT NULL LIMIT 1").fetchall()
+    if conventions.dates == "never" or not first:
         return None
     if text.all_match(r"(1[6-9]|2[01])\d{6}"):
         compact = text.read(f"try_strptime({text.cell}, '%Y%m%d')")
         if not compact.unread:
             notes.append(f"{text.name} holds dates written as YYYYMMDD; pass --dates never if they are numbers")
             return compact
-    first = text.connection.sql(f"SELECT {text.cell} FROM cells WHERE {text.cell} IS NOT NULL LIMIT 1").fetchall()
-    if not first or not _LIKE_A_DATE.match(first[0][0]):
+    if not _LIKE_A_DATE.match(first[0][0]):
         return None
     if first[0][0][:4].isdigit():
         return text.as_date("year-first")
@@ -121,7 +123,9 @@ def _numbers(texts: list[_Text], conventions: Conventions, separator: str) -> li
             # 1.234 is doubtful only in the files of places that write decimal commas.
             differs = f"{point.value} <> {comma.value} AND ({separator == ';'} OR contains({text.cell}, ','))"
             if text.one(f"bool_or({differs})"):
-                raise ValueError(f"{text.first_where(differs)} can be read in two ways; pass --decimal . or --decimal ,")
+                raise ValueError(
+                    f"{text.first_where(differs)} can be read in two ways; pass --decimal . or --decimal ,"
+                )
     return readings[0]
 
 
@@ -153,7 +157,9 @@ def read_cells(connection: DuckDBPyConnection, names: list[str], conventions: Co
             raise ValueError(f"{texts[j].first_where(f'{reading.value} IS NULL')} is not {wanted}")
 
     values = [readings[j].value if j in readings else f"c{j}" for j in range(len(names))]
-    arrays = connection.sql(f"SELECT {', '.join(f'{value} AS v{j}' for j, value in enumerate(values))} FROM cells").fetchnumpy()
+    arrays = connection.sql(
+        f"SELECT {', '.join(f'{value} AS v{j}' for j, value in enumerate(values))} FROM cells"
+    ).fetchnumpy()
     columns = [read_column(_filled(array), name) for array, name in zip(arrays.values(), names, strict=True)]
     for column in columns:
         if column.values.dtype.kind == "f" and (infinite := np.isinf(column.values)).any():

@@ -17,7 +17,7 @@ from nearfit.cli.tables import read_table
 from nearfit.core.fit import NearfitWarning
 from nearfit.data.columns import Column
 from nearfit.data.options import positive_number
-from nearfit.data.sample import count
+from nearfit.data.sample import count, read_numbers
 from nearfit.local.fit import LocalFit
 from nearfit.report.summary import local_facts, local_summary
 
@@ -65,7 +65,7 @@ class Job:
             warnings.simplefilter("always", NearfitWarning)
             x, y, *weights = self._read(self.file, [self.x[0], self.y, *filter(None, [self.weights])])
             new = self._read(self.at, self.x)[0] if self.at else x
-            if weights and (negative := weights[0].values < 0).any():
+            if weights and (negative := read_numbers(weights[0], "weights") < 0).any():
                 raise ValueError(f"column {weights[0].name!r} has a negative weight in row {negative.argmax() + 1:,}")
             fit = model(x, y, weights=weights[0] if weights else None, missing="drop")
             if fit.sample.dropped:
@@ -96,7 +96,9 @@ class Job:
         facts = local_facts(fit, self.level, self.band, self.method)
         out = self.out or (STANDARD_OUTPUT if (self.grid or self.at) and not self.as_json else None)
         if out or self.grid or self.at:
-            columns = self._columns(fit, _grid(fit, self.grid) if self.grid else new, None if self.grid or self.at else weights)
+            columns = self._columns(
+                fit, _grid(fit, self.grid) if self.grid else new, None if self.grid or self.at else weights
+            )
             if out:
                 write_table(out, columns)
             else:
@@ -112,13 +114,13 @@ class Job:
         if fit.has_band:
             own = None
             if weights and self.band == "prediction":
-                own = np.ma.array(weights.values, float, mask=weights.absent).filled(1.0)
-                own[~(own > 0)] = 1.0
+                given = read_numbers(weights, "weights")
+                own = np.where(given > 0, given, 1.0)
             band = fit.interval(new, self.level, self.band, self.method, own)
             results = [band.fit, band.se, band.lower, band.upper]
         else:
             note("the fit passes through every row, so se, lower and upper are left empty")
-            results = [curve := fit.predict(new), *[np.full(curve.size, np.nan)] * 3]
+            results = [fit.predict(new), *[np.full(new.values.size, np.nan)] * 3]
         name = new.name + "_x" * (new.name.lower() in _RESULTS)
         values = new.values if new.absent is None else np.ma.array(new.values, mask=new.absent)
         return {name: values, **dict(zip(_RESULTS, [*results, fit.flags(new)], strict=True))}
@@ -142,7 +144,7 @@ def _grid(fit: LocalFit, size: int) -> Column:
         step, ends = (x.max() - x.min()) / size, values[[0, -1]]
         for unit, days in ("D", 1.0), ("s", 1 / 86_400):
             if step >= 10 * days and (ends == ends.astype(f"M8[{unit}]")).all():
-                values = (values + np.timedelta64(1, unit).astype("m8[us]") // 2).astype(f"M8[{unit}]")
+                values = (values + np.timedelta64(round(days * 43_200e6), "us")).astype(f"M8[{unit}]")
                 break
     return Column(axis.name, values)
 

@@ -28,10 +28,16 @@ def _shared_options(
     plot: Annotated[Path | None, Option(help="Draw data, curve and band as PNG, SVG or PDF.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the summary as JSON.")] = False,
     level: Annotated[float, Option(help="The band's coverage.")] = 0.95,
-    band: Annotated[Literal["confidence", "prediction", "simultaneous"], Option(help="What the band covers.")] = "confidence",
-    method: Annotated[Literal["classical", "sandwich", "corrected"] | None, Option(help="What the band allows for.")] = None,
+    band: Annotated[
+        Literal["confidence", "prediction", "simultaneous"], Option(help="What the band covers.")
+    ] = "confidence",
+    method: Annotated[
+        Literal["classical", "sandwich", "corrected"] | None, Option(help="What the band allows for.")
+    ] = None,
     decimal: Annotated[Literal[".", ","] | None, Option(help="The file's decimal mark, if it is ambiguous.")] = None,
-    dates: Annotated[Literal["auto", "day-first", "month-first", "never"], Option(help="How the file writes dates.")] = "auto",
+    dates: Annotated[
+        Literal["auto", "day-first", "month-first", "never"], Option(help="How the file writes dates.")
+    ] = "auto",
     encoding: Annotated[str, Option(help="The file's text encoding.")] = "utf-8",
 ) -> None:
     """The options of every model's command."""
@@ -65,18 +71,29 @@ def _number_or_text(text: str) -> float | str:
 def lwr(
     tau: Annotated[str, Option(help="The bandwidth: a number, a duration such as 30d, or auto.")] = "auto",
     degree: Annotated[int, Option(help="Of the local polynomial, from 0 to 3.")] = 1,
-    kernel: Annotated[Literal["gaussian", "tricube", "epanechnikov", "uniform"], Option(help="The weights' shape.")] = "gaussian",
+    kernel: Annotated[
+        Literal["gaussian", "tricube", "epanechnikov", "uniform"], Option(help="The weights' shape.")
+    ] = "gaussian",
     family: Annotated[Literal["gaussian"], Option(help="The errors' distribution.")] = "gaussian",
     robust: Robust = 0,
     neighbors: Annotated[int | None, Option(metavar="K", help="Widen sparse windows to reach K distinct x.")] = None,
 ) -> dict[str, Any]:
     """Locally weighted regression, with a bandwidth that it can choose."""
-    return {"tau": _number_or_text(tau), "degree": degree, "kernel": kernel, "family": family, "robust": robust, "neighbors": neighbors}
+    return {
+        "tau": _number_or_text(tau),
+        "degree": degree,
+        "kernel": kernel,
+        "family": family,
+        "robust": robust,
+        "neighbors": neighbors,
+    }
 
 
 @_model_command
 def lowess(
-    span: Annotated[str, Option(help="The share of the rows in each window, or auto.  [default: 2/3]", show_default=False)] = str(2 / 3),
+    span: Annotated[
+        str, Option(help="The share of the rows in each window, or auto.  [default: 2/3]", show_default=False)
+    ] = str(2 / 3),
     robust: Robust = None,
     delta: Annotated[str, Option(help="Fit only points this far apart, as R does; 0 is exact.")] = "0",
 ) -> dict[str, Any]:
@@ -92,7 +109,9 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _top(
-    version: Annotated[bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")] = False,
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
 ) -> None:
     """Find the curve in a table, with a band that can be trusted."""
 
@@ -101,6 +120,8 @@ def main() -> None:
     try:
         app()
     except (ValueError, OSError) as problem:
-        described = f"{problem.filename}: {problem.strerror}" if isinstance(problem, OSError) and problem.filename else problem
+        described = (
+            f"{problem.filename}: {problem.strerror}" if isinstance(problem, OSError) and problem.filename else problem
+        )
         print(f"nearfit: error: {described}", file=sys.stderr)
         sys.exit(2)

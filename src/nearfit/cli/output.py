@@ -25,7 +25,9 @@ def check_targets(targets: list[Path], inputs: list[Path]) -> None:
         if target.exists() and any(source.exists() and target.samefile(source) for source in inputs):
             raise ValueError(f"{target} is an input file, and will not be written over")
         if target.is_dir() or not target.parent.is_dir():
-            raise ValueError(f"cannot write {target}: {'it is a folder' if target.is_dir() else 'its folder does not exist'}")
+            raise ValueError(
+                f"cannot write {target}: {'it is a folder' if target.is_dir() else 'its folder does not exist'}"
+            )
 
 
 @contextlib.contextmanager
@@ -40,7 +42,12 @@ def replacing(target: Path) -> Iterator[Path]:
                 shutil.copymode(target, draft)
             draft.replace(target.resolve())
             return
-        with draft.open("rb") as source, open(sys.stdout.fileno() if target == STANDARD_OUTPUT else target, "wb", closefd=target != STANDARD_OUTPUT) as sink:
+        with (
+            draft.open("rb") as source,
+            open(
+                sys.stdout.fileno() if target == STANDARD_OUTPUT else target, "wb", closefd=target != STANDARD_OUTPUT
+            ) as sink,
+        ):
             shutil.copyfileobj(source, sink)
 
 
@@ -57,7 +64,10 @@ def write_table(target: Path, columns: dict[str, np.ndarray]) -> None:
         arrays[f"c{j}"], expression = np.ma.getdata(values), f"c{j}"
         if values.dtype.kind == "M":
             whole_days = np.all((values == values.astype("M8[D]")) | np.isnat(np.ma.getdata(values)))
-            arrays[f"c{j}"], expression = arrays[f"c{j}"].astype("M8[us]"), f"c{j}::DATE" if whole_days else expression
+            arrays[f"c{j}"], expression = (
+                arrays[f"c{j}"].astype("M8[us]"),
+                f"c{j}::DATE" if whole_days else expression,
+            )
         elif values.dtype.kind == "f":
             expression = f"if(isnan(c{j}), NULL, c{j})"
         elif j == len(columns) - 1:

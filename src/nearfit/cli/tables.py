@@ -12,7 +12,7 @@ import tempfile
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, cast
 
 import duckdb
 
@@ -57,13 +57,20 @@ def _find_header(lines: list[str], names: Sequence[str]) -> _Header:
     for separator in _SEPARATORS:
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         with contextlib.suppress(csv.Error):
-            rows += [_Header([cell.strip() for cell in cells], separator, reader.line_num) for cells in reader if any(cells)]
+            rows += [
+                _Header([cell.strip() for cell in cells], separator, reader.line_num) for cells in reader if any(cells)
+            ]
     if not rows:
         raise ValueError("the file is empty")
-    return max(rows, key=lambda row: (len(wanted & set(map(_plain, row.cells))), len(row.cells) > 1, -row.lines, len(row.cells)))
+    return max(
+        rows,
+        key=lambda row: (len(wanted & set(map(_plain, row.cells))), len(row.cells) > 1, -row.lines, len(row.cells)),
+    )
 
 
-def _load_text(connection: duckdb.DuckDBPyConnection, text: IO[str], names: Sequence[str], folder: Path) -> tuple[list[str], str]:
+def _load_text(
+    connection: duckdb.DuckDBPyConnection, text: IO[str], names: Sequence[str], folder: Path
+) -> tuple[list[str], str]:
     lines = list(itertools.islice(text, _HEADER_WITHIN))
     header = _find_header(lines, names)
     positions = [_position(name, header.cells) for name in names]
@@ -75,8 +82,9 @@ def _load_text(connection: duckdb.DuckDBPyConnection, text: IO[str], names: Sequ
     chosen = ", ".join(f"f{position} AS c{j}" for j, position in enumerate(positions))
     connection.execute(
         f"""CREATE TABLE cells AS SELECT {chosen}, nullif(trim(f{width}), '') AS extra
-        FROM read_csv($path, columns = {dict.fromkeys(fields, "VARCHAR")}, delim = $separator, quote = '"', escape = '"',
-            header = false, auto_detect = false, null_padding = true, strict_mode = false, parallel = false)
+        FROM read_csv($path, columns = {dict.fromkeys(fields, "VARCHAR")}, delim = $separator, header = false,
+            quote = '"', escape = '"',
+            auto_detect = false, null_padding = true, strict_mode = false, parallel = false)
         WHERE trim(concat({", ".join(fields)}), ' \t') <> ''""",
         {"path": glob.escape(str(folder / "rows")), "separator": header.separator},
     )
@@ -110,7 +118,7 @@ def read_table(path: Path, names: Sequence[str], conventions: Conventions, encod
         raw = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
         stack.enter_context(_explained(path, encoding))
         connection = stack.enter_context(connect())
-        if path.is_file() and raw.peek(4).startswith(b"PAR1"):  # type: ignore[attr-defined]
+        if path.is_file() and cast(io.BufferedReader, raw).peek(4).startswith(b"PAR1"):
             return read_cells(connection, _load_parquet(connection, path, names), conventions, "")
         text = io.TextIOWrapper(raw, "utf-8-sig" if encoding.lower() == "utf-8" else encoding)
         found, separator = _load_text(connection, text, names, Path(stack.enter_context(tempfile.TemporaryDirectory())))

@@ -90,9 +90,7 @@ def _lower_abs(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 type_callable(abs)(lambda _: lambda kind: kind if isinstance(kind, _LanesType) else None)
 lower_builtin(abs, _LanesType)(_lower_abs)
-type_callable(operator.getitem)(
-    lambda _: lambda kind, lane: types.float64 if isinstance(kind, _LanesType) else None
-)
+type_callable(operator.getitem)(lambda _: lambda kind, lane: types.float64 if isinstance(kind, _LanesType) else None)
 lower_builtin(operator.getitem, _LanesType, types.Integer)(
     lambda _, builder, __, values: builder.extract_element(*values)
 )
@@ -124,12 +122,7 @@ def load_first(_: Any, array: Any, index: Any, width: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         limit = _broadcast(context, builder, values[3], count, lanes.width)
         mask = builder.fcmp_ordered("<", lanes.vector([float(lane) for lane in range(lanes.width)]), limit)
-        arguments = [
-            _address(context, builder, signature.args, values, lanes),
-            _INDEX(8),
-            mask,
-            lanes.vector(None),
-        ]
+        arguments = [_address(context, builder, signature.args, values, lanes), _INDEX(8), mask, lanes.vector(None)]
         return _call(builder, f"llvm.masked.load.v{lanes.width}f64.p0", lanes.vector, arguments)
 
     return lanes(array, index, width, count), emit

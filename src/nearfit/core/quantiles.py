@@ -14,7 +14,7 @@ def critical_value(level: float, freedom: Floats | float, length: float = 0.0) -
     """
     from scipy.special import stdtr, stdtrit
 
-    inverse = 1 / np.atleast_1d(freedom)
+    inverse: Floats = 1 / np.atleast_1d(freedom)
     if not inverse.size:
         return inverse
     # Quantiles are slow, and their logarithm is nearly linear in 1/ν.
@@ -24,4 +24,4 @@ def critical_value(level: float, freedom: Floats | float, length: float = 0.0) -
     for _ in range(20 if length else 0):  # with the ratio of the two terms held, the formula can be inverted
         ratio = 2 * stdtr(nu, -bound) * np.exp(nu / 2 * np.log1p(bound**2 / nu))
         bound = np.sqrt(nu * np.expm1(2 / nu * np.log((ratio + length / np.pi) / (1 - level))))
-    return np.exp(np.interp(inverse, knots, np.log(bound)))
+    return np.asarray(np.exp(np.interp(inverse, knots, np.log(bound))))

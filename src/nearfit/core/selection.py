@@ -50,8 +50,7 @@ class Selection:
     def __repr__(self) -> str:
         rows = zip(self.candidates, self.trace, self.training_error, self.validation_error, strict=True)
         lines = [
-            "".join(f"{cell:>12.5g}" for cell in row) + "  <- chosen" * bool(row[0] == self.chosen)
-            for row in rows
+            "".join(f"{cell:>12.5g}" for cell in row) + "  <- chosen" * bool(row[0] == self.chosen) for row in rows
         ]
         return "\n".join(
             ["".join(f"{name:>12}" for name in (self.parameter, "trace", "training", "validation")), *lines]

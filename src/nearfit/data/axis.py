@@ -64,11 +64,7 @@ class Axis:
             least = int(known.min()) if known.size else 0
             return cls(column.name, origin=0 if abs(least) < 2**32 else int(np.nextafter(float(least), 0)))
         known = known[~np.isnat(known)]
-        origin = (
-            (int(part[0]) for part in _seconds_and_nanoseconds(known.min(keepdims=True)))
-            if known.size
-            else (0, 0)
-        )
+        origin = (int(part[0]) for part in _seconds_and_nanoseconds(known.min(keepdims=True))) if known.size else (0, 0)
         return cls(column.name, kind, *origin, zone=column.zone)  # type: ignore[misc]
 
     def coordinates(self, column: Column) -> Floats:
@@ -133,13 +129,9 @@ class Axis:
         elif isinstance(value, list | tuple | np.ndarray) and np.size(value) == 1:
             return self.length(np.ravel(value)[0], name)
         if not isinstance(amount, Real) or isinstance(amount, bool) or not math.isfinite(amount):
-            raise ValueError(
-                f"{name} must be a finite number or, for dates, a duration such as '30d', not {value!r}"
-            )
+            raise ValueError(f"{name} must be a finite number or, for dates, a duration such as '30d', not {value!r}")
         if days_each and self.kind == "numbers":
-            raise ValueError(
-                f"{name}={value!r} is a duration, but {self.name} holds plain numbers, not dates"
-            )
+            raise ValueError(f"{name}={value!r} is a duration, but {self.name} holds plain numbers, not dates")
         return float(amount) * (days_each or 1.0)
 
     def describe(self, length: float) -> str:

@@ -15,9 +15,7 @@ def whole_number(value: Any, name: str, least: int, most: float = math.inf) -> i
 
 def positive_number(value: Any, name: str, below: float = math.inf) -> float:
     if not isinstance(value, Real) or isinstance(value, bool) or not 0 < float(value) < below:
-        raise ValueError(
-            f"{name} must be a number above 0{f' and below {below}' * (below < math.inf)}, not {value!r}"
-        )
+        raise ValueError(f"{name} must be a number above 0{f' and below {below}' * (below < math.inf)}, not {value!r}")
     return float(value)
 
 

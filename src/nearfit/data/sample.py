@@ -1,6 +1,7 @@
 """The validated data of a fit."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from nearfit.data.arrays import Floats, Indices, Mask
 from nearfit.data.axis import Axis
 from nearfit.data.columns import Column, read_column, read_columns
+from nearfit.data.options import one_of
 
 Missing = Literal["raise", "drop"]
 
@@ -34,6 +36,7 @@ class Sample:
     # Rows of weight 0 take no part in the fit, but still get a fitted value and a residual.
     idle_x: Floats
     idle_y: Floats
+    limits: tuple[tuple[float, float], ...]  # the least and greatest of each predictor
     size: int  # of the input
     places: Indices | None  # in the input, of the rows that count and then of the idle ones
 
@@ -61,9 +64,8 @@ class Sample:
             raise ValueError(
                 f"the fit has {count(len(self.axes), 'predictor')}, but the new points have {len(columns)}"
             )
-        points = [axis.coordinates(column) for axis, column in zip(self.axes, columns, strict=True)]
-        names = [f"new {axis.name}" for axis in self.axes]
-        return _stack(points), _incomplete(list(zip(names, points, strict=True)), self.missing)
+        points = [_read(pair) for pair in zip(self.axes, columns, strict=True)]
+        return _stack([column.values for column in points]), _incomplete(points, self.missing, "new ")
 
 
 def count(number: int, noun: str) -> str:
@@ -80,72 +82,93 @@ def _stack(columns: list[Floats]) -> Floats:
     return columns[0][None] if len(columns) == 1 else np.stack(columns)
 
 
-def _numbers(column: Column) -> Floats:
+class _Read(NamedTuple):
+    name: str
+    values: Floats
+    limits: tuple[float, float]  # NaN if any value is
+
+
+def _limits(values: Floats) -> tuple[float, float]:
+    return float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
+
+
+def _read(pair: tuple[Axis, Column]) -> _Read:
+    values = pair[0].coordinates(pair[1])
+    return _Read(pair[0].name, values, _limits(values))
+
+
+def _as_numbers(column: Column) -> tuple[Axis, Column]:
     if column.values.dtype.kind in "Mm":
         raise ValueError(f"{column.name} must hold numbers, not dates or durations")
-    return Axis(column.name).coordinates(column)
+    return Axis(column.name), column
 
 
-def _incomplete(columns: list[tuple[str, Floats]], missing: Missing) -> Mask | None:
+def read_numbers(source: Any, name: str) -> Floats:
+    return _read(_as_numbers(read_column(source, name))).values
+
+
+def _incomplete(columns: list[_Read], missing: Missing, prefix: str = "") -> Mask | None:
+    """The rows that lack a value, if any do."""
     incomplete = None
-    for name, values in columns:
-        if not values.size or -LARGEST <= values.min() <= values.max() <= LARGEST:
+    for name, values, (low, high) in columns:
+        if low >= -LARGEST and high <= LARGEST:
             continue
         finite = np.isfinite(values)
         if np.abs(values[finite]).max(initial=0) > LARGEST:
-            raise ValueError(f"{name} holds values beyond ±{LARGEST:g}, whose sums would overflow; rescale it")
+            raise ValueError(f"{prefix}{name} holds values beyond ±{LARGEST:g}, too large to sum; rescale it")
         if missing == "raise":
             rows = np.flatnonzero(~finite)
             raise ValueError(
-                f"{name} has {count(rows.size, 'missing or infinite value')}, the first at row {rows[0]}; "
-                'fit with missing="drop" to leave out such rows'
+                f"{prefix}{name} has {count(rows.size, 'missing or infinite value')}, the first at row "
+                f'{rows[0]}; fit with missing="drop" to leave out such rows'
             )
         incomplete = ~finite if incomplete is None else incomplete | ~finite
     return incomplete
 
 
-def read_weights(weights: Any) -> tuple[str, Floats]:
-    column = read_column(weights, "weights")
-    values = _numbers(column)
-    negative = np.flatnonzero((values < 0) & (values > -np.inf))
-    if negative.size:
-        raise ValueError(
-            f"weights must not be negative, but {column.name} has {count(negative.size, 'negative value')}, "
-            f"the first at row {negative[0]}"
-        )
-    return column.name, values
-
-
-def read_sample(x: Any, y: Any, weights: Any, missing: Missing) -> Sample:
-    if missing not in ("raise", "drop"):
-        raise ValueError(f'missing must be "raise" or "drop", not {missing!r}')
-    predictors, response = read_columns(x, "x"), read_column(y, "y")
-    if not predictors:
-        raise ValueError("x has no columns")
-    axes = tuple(Axis.of(column) for column in predictors)
-    named = [(axis.name, axis.coordinates(column)) for axis, column in zip(axes, predictors, strict=True)]
-    named.append((response.name, _numbers(response)))
-    if weights is not None:
-        named.append(read_weights(weights))
-    size = named[0][1].size
-    for name, values in named:
-        if values.size != size:
-            raise ValueError(f"{named[0][0]} has {count(size, 'row')} but {name} has {values.size:,}")
+def _check_sizes(columns: list[Column]) -> int:
+    size = columns[0].values.size
+    for column in columns:
+        if column.values.size != size:
+            raise ValueError(f"{columns[0].name} has {count(size, 'row')} but {column.name} has {column.values.size:,}")
     if not 0 < size <= MOST_ROWS:
         raise ValueError(f"at most {MOST_ROWS:,} rows can be fitted" if size else "there are no observations")
+    return size
 
-    all_x, all_y = _stack([values for _, values in named[: len(axes)]]), named[len(axes)][1]
-    w, incomplete = None if weights is None else named[-1][1], _incomplete(named, missing)
-    if incomplete is None and (w is None or w.all()):
-        return Sample(
-            all_x, all_y, w, axes, response.name, missing, all_x[:, :0].copy(), np.empty(0), size, None
+
+def read_sample(x: Any, y: Any, weights: Any, missing: Missing, each: Callable[..., Iterable[Any]] = map) -> Sample:
+    """`each` is a `map` that may convert long columns side by side."""
+    one_of(missing, "missing", ["raise", "drop"])
+    pairs = [(Axis.of(column), column) for column in read_columns(x, "x")]
+    if not (axes := tuple(axis for axis, _ in pairs)):
+        raise ValueError("x has no columns")
+    pairs.append(_as_numbers(read_column(y, "y")))
+    if weights is not None:
+        pairs.append(_as_numbers(read_column(weights, "weights")))
+    size = _check_sizes([column for _, column in pairs])
+    columns: list[_Read] = list((each if size > 200_000 else map)(_read, pairs))
+    predictors, response = columns[: len(axes)], columns[len(axes)]
+    all_x, all_y = _stack([column.values for column in predictors]), response.values
+    w, incomplete = None if weights is None else columns[-1].values, _incomplete(columns, missing)
+    if w is not None and (negative := np.flatnonzero((w < 0) & (w > -np.inf))).size:
+        raise ValueError(
+            f"weights must not be negative, but {columns[-1].name} has {count(negative.size, 'negative value')}, "
+            f"the first at row {negative[0]}"
         )
+
+    limits = tuple(column.limits for column in predictors)
+    whole = Sample(
+        all_x, all_y, w, axes, response.name, missing, np.empty((len(axes), 0)), np.empty(0), limits, size, None
+    )
+    if incomplete is None and (w is None or w.all()):
+        return whole
     complete = np.ones(size, np.bool_) if incomplete is None else ~incomplete
     weighty = complete if w is None else complete & (w > 0)
     rows, idle = np.flatnonzero(weighty), np.flatnonzero(complete & ~weighty)
     if not rows.size:
         raise ValueError("there are no observations: every row has a missing value or a weight of 0")
-    return Sample(
-        all_x.take(rows, axis=1), all_y[rows], None if w is None else w[rows], axes, response.name, missing,
-        all_x.take(idle, axis=1), all_y[idle], size, np.concatenate([rows, idle]),
+    kept = all_x.take(rows, axis=1)
+    return replace(
+        whole, x=kept, y=all_y[rows], weights=None if w is None else w[rows], limits=tuple(map(_limits, kept)),
+        idle_x=all_x.take(idle, axis=1), idle_y=all_y[idle], places=np.concatenate([rows, idle]),
     )  # fmt: skip

@@ -12,13 +12,13 @@ from nearfit.data.arrays import Floats, Mask
 
 @kernel
 def _kth_distances(x: Floats, at: Floats, k: int, first: int, distances: Floats) -> None:
+    leap = 64
     for i in range(at.size):
-        for stride in 4096, 64, 1:  # the k nearest rows are consecutive, and move right with the query
-            while (
-                first + stride - 1 + k < x.size
-                and at[i] - x[first + stride - 1] > x[first + stride - 1 + k] - at[i]
-            ):
-                first += stride
+        # The k nearest rows are consecutive, and move right with the query. Between sparse queries they leap.
+        while first + leap + k < x.size and at[i] - x[first + leap] > x[first + leap + k] - at[i]:
+            first += leap
+        while first + k < x.size and at[i] - x[first] > x[first + k] - at[i]:
+            first += 1
         distances[i] = max(at[i] - x[first], x[first + k - 1] - at[i])
 
 

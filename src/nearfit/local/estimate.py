@@ -1,8 +1,8 @@
 """Chooses the engines for a set of queries, and hands down those that an engine cannot vouch for."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-
 from typing import NamedTuple
 
 import numpy as np
@@ -42,45 +42,45 @@ class Estimator:
     """Local fits to one set of points, of any bandwidth, kernel and degree."""
 
     def __init__(self, points: Points, spread: float, accuracy: float = ACCURACY) -> None:
-        self.points, self.accuracy, self.tolerance = points, accuracy, accuracy * spread + math.ulp(0)
+        self.points, self.spread, self.accuracy = points, spread, accuracy
+        self.tolerance = accuracy * spread + math.ulp(0)
 
     @lazy
-    def _weighted(self) -> Points:
-        """Without the points that robust passes have rejected."""
+    def _without_rejected(self) -> "Estimator | None":
+        """The points that robust passes have left some weight, unless that is all of them."""
         kept = self.points.columns[0] != 0
-        return (
-            self.points
-            if kept.all()
-            else Points(self.points.x[kept], self.points.columns.compress(kept, axis=1))
+        if kept.all() or self.points.grain is not None:
+            return None
+        return Estimator(
+            Points(self.points.x[kept], self.points.columns.compress(kept, axis=1)), self.spread, self.accuracy
         )
 
     @lazy
     def _tree(self) -> Tree:
-        return grow_tree(self._weighted)
+        return grow_tree(self.points)
 
     def _tree_for(self, visits: int) -> Tree:
-        return self._tree if visits > 2 * self.points.x.size + 400_000 else NO_TREE
+        return self._tree if visits > self.points.x.size // 4 + 250_000 else NO_TREE
 
-    def in_windows(
-        self, windows: Windows, model: Polynomial, want: Want, sweep: Sweep | None = None
-    ) -> Estimates:
-        """Fit at every query. `sweep`, if given, was planned for these windows."""
-        count = windows.at.size
-        table, flags = np.empty((want.count(model.degree), count)), np.zeros(count, np.uint8)
-        if not count:
-            return Estimates(table, flags, np.empty(0, np.intp))
-        if sweep:
-            doubtful = self._run(sweep.plan(self.points, model.degree), want, table, flags)
+    def _attempts(self, model: Polynomial) -> Iterator[tuple["Estimator", float]]:
+        """The points, and how deep Gaussian weights are followed, for ever more careful runs of the direct engine."""
+        if model.kernel.compact:
+            yield self, direct.DEEPEST
+            yield self._without_rejected or self, direct.DEEPEST  # for windows in which nothing has weight
         else:
-            doubtful = np.arange(count)
-        usual = 2 - math.log(self.accuracy) + 6 * model.degree + math.log(self.points.x.size)
-        for depth in (direct.DEEPEST,) if model.kernel.compact else (usual, 2 * usual, direct.DEEPEST):
-            if not doubtful.size:
-                break
+            usual = 2 - math.log(self.accuracy) + 6 * model.degree + math.log(self.points.x.size)
+            for depth in usual, usual + 28, direct.DEEPEST:
+                yield self._without_rejected or self, depth
+
+    def in_windows(self, windows: Windows, model: Polynomial, want: Want, sweep: Sweep | None = None) -> Estimates:
+        """Fit at every query. `sweep`, if given, was planned for these windows."""
+        count, attempts = windows.at.size, self._attempts(model)
+        table, flags = np.empty((want.count(model.degree), count)), np.zeros(count, np.uint8)
+        doubtful = self._run(sweep.plan(self.points, model.degree), want, table, flags) if sweep else np.arange(count)
+        while doubtful.size and (attempt := next(attempts, None)):
+            source, depth = attempt
             some, some_flags = np.empty((len(table), doubtful.size)), np.zeros(doubtful.size, np.uint8)
-            tasks = direct.plan(
-                self._weighted, windows[doubtful], model.kernel, model.degree, depth, self._tree_for
-            )
+            tasks = direct.plan(source.points, windows[doubtful], model.kernel, model.degree, depth, source._tree_for)
             still = self._run(tasks, want, some, some_flags)
             table[:, doubtful], flags[doubtful] = some, some_flags
             doubtful = doubtful[still]
@@ -104,7 +104,9 @@ class Estimator:
         def on_panels(nodes: Floats) -> tuple[Floats, Floats]:
             values, allowed = np.zeros((rows, *nodes.shape)), np.full((rows, *nodes.shape), -1.0)
             usual = np.flatnonzero(width.is_usual_around(nodes))
-            found, flags, doubtful = self.in_windows(Windows(nodes[usual].ravel(), np.full(nodes[usual].size, tau)), model, want)
+            found, flags, doubtful = self.in_windows(
+                Windows(nodes[usual].ravel(), np.full(nodes[usual].size, tau)), model, want
+            )
             found[:, doubtful] = 0
             with np.errstate(all="ignore"):
                 if want is Want.COEFFICIENTS:

@@ -7,18 +7,19 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nearfit.core.fit import Fit, Interval, Summary, read_only, warn
 from nearfit.core.lazy import lazy
 from nearfit.core.quantiles import critical_value
 from nearfit.data.arrays import Bits, Floats
 from nearfit.data.options import one_of, positive_number
-from nearfit.data.sample import count, read_weights, spread_out
+from nearfit.data.sample import count, read_numbers, spread_out
 from nearfit.local.bandwidth import Width, kth_distance
 from nearfit.local.engines.sums import Flag
 from nearfit.local.estimate import Estimator, Polynomial
 from nearfit.local.inference import Inference
-from nearfit.local.ordering import Ordering
+from nearfit.local.ordering import Kind, Ordering
 from nearfit.local.prepared import Prepared
 from nearfit.local.robust import reweighted
 from nearfit.local.smoother import Layout, Smoother
@@ -28,10 +29,7 @@ from nearfit.local.tuning import Study, without_outliers
 KINDS = "confidence", "prediction", "simultaneous"
 METHODS = "classical", "sandwich", "corrected"
 
-_NEAR, _NEEDED = (
-    3,
-    8,
-)  # a query is far if its nearest point, or the last that it needs, is more bandwidths away
+_NEAR, _NEEDED = (3, 8)  # a query is far if its nearest point, or the last that it needs, is more bandwidths away
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,12 +100,12 @@ class LocalFit(Fit):
             return self._study.inflation
         return 1.0
 
-    def _at(self, x: Floats, compute: Callable[[Floats], np.ndarray]) -> np.ndarray:
+    def _at(self, x: Floats, compute: Callable[[Floats], NDArray[Kind]]) -> NDArray[Kind]:
         """Apply a function of distinct, ascending queries to queries in any order."""
         ordering = self._data.rows.ordering if x is self._data.x else Ordering(x)
         return ordering.to_input(compute(ordering.points))
 
-    def _for(self, new: Any, compute: Callable[[Floats], np.ndarray]) -> np.ndarray:
+    def _for(self, new: Any, compute: Callable[[Floats], NDArray[Kind]]) -> NDArray[Kind]:
         """Apply a function of coordinates to new points, or to every input row."""
         if new is None:
             counted, idle = compute(self._data.x), self.sample.idle_x[0]
@@ -132,21 +130,15 @@ class LocalFit(Fit):
         own = x is self._data.x
         ordering = self._data.rows.ordering if own else Ordering(x)
         table, flags, _ = self._smoother.at(ordering.points, want, self._layout if own else None)
-        return ordering.to_input(table), ordering.to_input(flags) if flags.any() else np.zeros(
-            x.size, np.uint8
-        )
+        return ordering.to_input(table), ordering.to_input(flags) if flags.any() else np.zeros(x.size, np.uint8)
 
     def _announced(self, new: Any, want: Want) -> Floats:
         """Estimates for the user, with one warning if any window fell short."""
-        short = []
+        short: list[int] = []
 
         def compute(x: Floats) -> Floats:
             table, flags = self._estimate(x, want)
-            short.append(
-                np.count_nonzero(flags & np.uint8(Flag.LOWER_DEGREE | Flag.EMPTY_WINDOW))
-                if flags.any()
-                else 0
-            )
+            short.append(int(np.count_nonzero(flags & np.uint8(Flag.LOWER_DEGREE | Flag.EMPTY_WINDOW))))
             return table
 
         table = self._for(new, compute)
@@ -188,12 +180,14 @@ class LocalFit(Fit):
         def far(queries: Floats) -> Bits:
             points, bandwidth = self._data.rows.ordering.points, self._plain.bandwidth.at(queries)
             nearest, needed = (kth_distance(points, queries, k) for k in (1, self.degree + 1))
-            return ((nearest > _NEAR * bandwidth) | (needed > _NEEDED * bandwidth)) * np.uint8(Flag.FAR)
+            return np.where((nearest > _NEAR * bandwidth) | (needed > _NEEDED * bandwidth), Flag.FAR, 0).astype(
+                np.uint8
+            )
 
         def compute(x: Floats) -> Bits:
             low, high = self._data.limits
             flags = self._estimate(x, Want.VALUE)[1] | ((x < low) | (x > high)) * np.uint8(Flag.OUTSIDE)
-            return flags if self._model.kernel.compact else flags | self._at(x, far)
+            return np.asarray(flags if self._model.kernel.compact else flags | self._at(x, far))
 
         return self._for(new, compute)
 
@@ -270,13 +264,12 @@ class LocalFit(Fit):
         inference = self._checked(self._unbiased if method == "corrected" else self._inference)
 
         def errors(queries: Floats) -> Floats:
+            noise: tuple[Floats | float, float]
             if method == "classical":
                 found, noise = inference.classical(queries), (inference.sigma, inference.freedom)
             else:
                 found = inference.sandwich(queries, self._inflation)
-                noise = (
-                    inference.local_sigma(queries, self._inflation) if kind == "prediction" else (0.0, 0.0)
-                )
+                noise = inference.local_sigma(queries, self._inflation) if kind == "prediction" else (0.0, 0.0)
             length = self._model.kernel.roughness * inference.trace if kind == "simultaneous" else 0.0
             multiple = critical_value(level, noise[1] if kind == "prediction" else found.freedom, length)
             return np.stack(
@@ -303,11 +296,9 @@ class LocalFit(Fit):
         """Relative to the largest weight of the fit. Input rows keep their own; others weigh 1 unless told."""
         sample = self.sample
         if weights is not None:
-            values = read_weights(weights)[1]
+            values = read_numbers(weights, "weights")
             if values.size not in (1, size) or not ((values > 0) & np.isfinite(values)).all():
-                raise ValueError(
-                    f"weights must be one positive number, or one for each of the {size:,} points"
-                )
+                raise ValueError(f"weights must be one positive number, or one for each of the {size:,} points")
         elif new is None and sample.weights is not None:
             values = sample.in_input_order(sample.weights, np.ones(sample.idle_y.size))
         else:
@@ -335,4 +326,5 @@ class LocalFit(Fit):
             f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value!r}"
             for name, value in self.settings.items()
         )
-        return f"<{self.name} fit of {self.sample.response} on {self.sample.axes[0].name}, {count(self.sample.y.size, 'row')}: {settings}>"
+        data = f"{self.sample.response} on {self.sample.axes[0].name}, {count(self.sample.y.size, 'row')}"
+        return f"<{self.name} fit of {data}: {settings}>"

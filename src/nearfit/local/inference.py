@@ -14,13 +14,10 @@ from nearfit.core.lazy import lazy
 from nearfit.data.arrays import Floats
 from nearfit.local.robust import cutoff
 from nearfit.local.running import moving_sum
-from nearfit.local.serial import pulled_in
 from nearfit.local.smoother import Smoother
 from nearfit.local.solve import Want
 
-_POOL = (
-    10  # squared residuals are averaged over this many rows on each side, so that narrow windows have enough
-)
+_POOL = 10  # squared residuals are averaged over this many rows on each side, so that narrow windows have enough
 _WIDE_POOL = 30
 
 
@@ -32,7 +29,7 @@ class Errors(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Inference:
-    """Arrays run over sorted rows. Residuals are counted in `unit`s, so that their squares neither over- nor underflow."""
+    """Arrays run over sorted rows. Residuals are counted in `unit`s, so that their squares stay in range."""
 
     smoother: Smoother
 
@@ -51,9 +48,7 @@ class Inference:
 
     def _with_noise(self, column: Floats) -> Smoother:
         """A smoother that also gives Σ k²·column, and Σ ℓ²."""
-        return replace(
-            self.smoother, noise=np.stack([column, self.smoother.rows.ordering.merge(self._weights**2)])
-        )
+        return replace(self.smoother, noise=np.stack([column, self.smoother.rows.ordering.merge(self._weights**2)]))
 
     @lazy
     def _even_column(self) -> Floats:
@@ -71,18 +66,18 @@ class Inference:
     @lazy
     def _residuals(self) -> Floats:
         rows = self.smoother.rows
-        return np.clip((rows.y - rows.ordering.repeat(self._at_points[0])) / self.unit, -1e100, 1e100)
+        residuals: Floats = (rows.y - rows.ordering.repeat(self._at_points[0])) / self.unit
+        return residuals.clip(-1e100, 1e100)
 
     @lazy
     def _leverage(self) -> Floats:
-        return self._weights * self.smoother.rows.ordering.repeat(self._at_points[1])
+        return np.asarray(self._weights * self.smoother.rows.ordering.repeat(self._at_points[1]))
 
     @lazy
     def _shrinkage(self) -> Floats:
         """The expected w·e² of each row, as a share of the noise variance."""
-        return np.maximum(
-            1 - 2 * self._leverage + self._prior * self.smoother.rows.ordering.repeat(self._at_points[2]), 0
-        )
+        variance = self.smoother.rows.ordering.repeat(self._at_points[2])
+        return np.asarray(np.maximum(1 - 2 * self._leverage + self._prior * variance, 0))
 
     @lazy
     def _cutoff(self) -> float:
@@ -94,7 +89,7 @@ class Inference:
     @lazy
     def _squares(self) -> Floats:
         """w·e², where a robust fit counts no residual as larger than its cutoff."""
-        return self._prior * np.minimum(np.abs(self._residuals), self._cutoff) ** 2
+        return np.asarray(self._prior * np.minimum(np.abs(self._residuals), self._cutoff) ** 2)
 
     @lazy
     def trace(self) -> float:
@@ -115,7 +110,7 @@ class Inference:
     @property
     def may_be_correlated(self) -> bool:
         """False only where the residuals rule out serial correlation, which spares looking for it."""
-        z = pulled_in(self.smoother.rows.ordering.merge(self._weights * self._residuals))
+        z = self.smoother.rows.ordering.merge(self._weights * self._residuals)
         absorbed = 3 * self.trace / z.size
         return bool(np.sum(z[1:] * z[:-1]) > (1 / math.sqrt(z.size) - absorbed) * np.sum(z * z))
 
@@ -131,17 +126,16 @@ class Inference:
     def _nearby(self, values: Floats, rows_each_side: float) -> Floats:
         """The sum of some values of the rows, over the points near each point."""
         ordering = self.smoother.rows.ordering
-        return moving_sum(
-            ordering.merge(values), round(rows_each_side * ordering.points.size / ordering.x.size)
-        )
+        return moving_sum(ordering.merge(values), round(rows_each_side * ordering.points.size / ordering.x.size))
 
     def _local_variance(self, squares: Floats, weights: Floats, rows_each_side: float) -> Floats:
         """The noise variance at each point, from the squares near it, or from all if the fit left too little there."""
         above, below = weights * squares, weights * self._shrinkage
         nearby = self._nearby(below, rows_each_side)
         informed = nearby > 0.05 * self._nearby(weights, rows_each_side)
-        overall = np.full(nearby.size, above.sum() / below.sum())
-        return np.divide(self._nearby(above, rows_each_side), nearby, out=overall, where=informed)
+        variance = np.full(nearby.size, above.sum() / below.sum())
+        np.divide(self._nearby(above, rows_each_side), nearby, out=variance, where=informed)
+        return variance
 
     @property
     def _window(self) -> float:
@@ -156,8 +150,7 @@ class Inference:
             # An M-estimate's variance divides by the mean of ψ', where ℓ has divided by that of ψ/e.
             slope = np.sqrt(robustness) * (5 * np.sqrt(robustness) - 4)
             kept, slopes = (
-                self._nearby(self._prior * each, max(self._window, _WIDE_POOL))
-                for each in (robustness, slope)
+                self._nearby(self._prior * each, max(self._window, _WIDE_POOL)) for each in (robustness, slope)
             )
             column *= (kept / np.maximum(slopes, kept / 3 + 1e-300)) ** 2
         return self._with_noise(column)
@@ -183,9 +176,6 @@ class Inference:
     def local_sigma(self, queries: Floats, inflation: float) -> tuple[Floats, float]:
         """The size of the noise near each query, at weight 1, and its degrees of freedom."""
         half = max(self._window / 2, _WIDE_POOL)
-        variance = (
-            self._local_variance(self._squares, np.ones(self._prior.size), half)
-            * self._absorbed(inflation)[1]
-        )
+        variance = self._local_variance(self._squares, np.ones(self._prior.size), half) * self._absorbed(inflation)[1]
         sigma = self.unit * np.sqrt(np.interp(queries, self.smoother.rows.ordering.points, variance))
         return sigma, self.freedom * min(2 * half / self._prior.size, 1)

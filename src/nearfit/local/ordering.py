@@ -1,10 +1,15 @@
 """Rows in the order of x, with ties merged."""
 
+from typing import TypeVar
+
 import numpy as np
+from numpy.typing import NDArray
 
 from nearfit.core.lazy import lazy
 from nearfit.core.threads import blocks, in_parallel, thread_count
 from nearfit.data.arrays import Floats, Indices
+
+Kind = TypeVar("Kind", bound=np.generic)
 
 _CHUNK = 1 << 16
 
@@ -12,9 +17,7 @@ _CHUNK = 1 << 16
 def take(values: Floats, order: Indices) -> Floats:
     """`values[order]`, on all cores."""
     taken = np.empty(order.size)
-    in_parallel(
-        lambda part: values.take(order[part], out=taken[part], mode="clip"), blocks(order.size, _CHUNK)
-    )
+    in_parallel(lambda part: values.take(order[part], out=taken[part], mode="clip"), blocks(order.size, _CHUNK))
     return taken
 
 
@@ -55,6 +58,7 @@ class Ordering:
 
     def __init__(self, x: Floats) -> None:
         in_order = not (x[1:] < x[:-1]).any()
+        self.order: Indices | None
         self.order, self.x = (None, x) if in_order else _sort(x)
         new = self.x[1:] != self.x[:-1]
         self.starts = None if new.all() else np.flatnonzero(np.append(True, new))
@@ -63,14 +67,12 @@ class Ordering:
     @lazy
     def counts(self) -> Indices:
         """The number of rows at each point."""
-        return (
-            np.ones(self.x.size, np.intp) if self.starts is None else np.diff(self.starts, append=self.x.size)
-        )
+        return np.ones(self.x.size, np.intp) if self.starts is None else np.diff(self.starts, append=self.x.size)
 
     def sort(self, values: Floats) -> Floats:
         return values if self.order is None else take(values, self.order)
 
-    def unsort(self, values: np.ndarray) -> np.ndarray:
+    def unsort(self, values: NDArray[Kind]) -> NDArray[Kind]:
         order = self.order
         if order is None:
             return values
@@ -87,10 +89,10 @@ class Ordering:
         """Add up the sorted rows of each point, along the last axis."""
         return values if self.starts is None else np.add.reduceat(values, self.starts, axis=-1)
 
-    def repeat(self, values: np.ndarray) -> np.ndarray:
+    def repeat(self, values: NDArray[Kind]) -> NDArray[Kind]:
         """Give each sorted row the value of its point, along the last axis."""
         return values if self.starts is None else np.repeat(values, self.counts, axis=-1)
 
-    def to_input(self, values: np.ndarray) -> np.ndarray:
+    def to_input(self, values: NDArray[Kind]) -> NDArray[Kind]:
         """Give each input row the value of its point."""
         return self.unsort(self.repeat(values))

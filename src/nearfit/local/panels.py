@@ -16,12 +16,15 @@ from nearfit.data.arrays import Floats, Indices, Mask
 from nearfit.data.scale import subsample
 from nearfit.local.engines.chebyshev import FROM_NODES, ORDER, TO_POWERS, Cells, Grid
 
+_ROUNDING = 2e-14
 _CHUNK = 1 << 17
 _WORTHWHILE = ORDER + ORDER // 2  # queries in a panel
 
 
 @kernel
-def _interpolate(panels: Cells, start: int, stop: int, slots: Indices, series: Floats, table: Floats, missed: Mask) -> None:
+def _interpolate(
+    panels: Cells, start: int, stop: int, slots: Indices, series: Floats, table: Floats, missed: Mask
+) -> None:
     """The first row of `table` holds each query's place in its panel, so it is overwritten last."""
     for row in range(len(table) - 1, -1, -1):
         for i in range(np.uint64(start), np.uint64(stop)):
@@ -45,13 +48,21 @@ def tabulate(at: Floats, width: float, exact: Callable[[Floats], tuple[Floats, F
         return np.arange(at.size)
 
     panels, parts = np.empty(at.size, np.uint32), blocks(at.size, max(_CHUNK, 8 * grid.cells))
-    counts = np.sum(in_parallel(lambda part: grid.locate(at[part], panels[part], table[0, part]), parts), axis=0)
+
+    def locate(part: slice) -> Indices:
+        counts = np.zeros(grid.cells + 1, np.intp)
+        grid.locate(at[part], panels[part], table[0, part], counts)
+        return counts
+
+    counts = np.sum(in_parallel(locate, parts), axis=0)
     crowded = np.flatnonzero(counts[:-1] >= _WORTHWHILE)
     if not crowded.size:
         return np.arange(at.size)
     values, allowed = exact(grid.nodes(crowded))
     series = np.einsum("rpn,jn->prj", values, FROM_NODES, order="C")
-    converged = (np.abs(series[:, :, -2:]).sum(axis=2) <= allowed.min(axis=2).T).all(axis=1)
+    # The errors of a panel's largest values reach its smallest, too.
+    error = np.abs(series[:, :, -2:]).sum(axis=2) + _ROUNDING * np.abs(values).max(axis=2).T
+    converged = (error <= allowed.min(axis=2).T).all(axis=1)
     powers = np.zeros((crowded.size + 1, len(table), ORDER))  # slot 0 is for the queries that are left
     np.einsum("prj,jk->prk", series, TO_POWERS, out=powers[1:])
     slots, missed = np.zeros(grid.cells + 1, np.intp), np.empty(at.size, np.bool_)

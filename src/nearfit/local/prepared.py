@@ -17,7 +17,7 @@ from nearfit.local.smoother import Rows
 from nearfit.local.tuning import Study
 
 _WORTH_A_GRID = 20_000  # rows
-_CELL = 0.25  # bandwidths
+_CELL = 0.38  # bandwidths
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +30,9 @@ class Prepared:
     def x(self) -> Floats:
         return self.sample.x[0]  # type: ignore[no-any-return]
 
-    @lazy
+    @property
     def limits(self) -> tuple[float, float]:
-        return float(self.x.min()), float(self.x.max())
+        return self.sample.limits[0]
 
     @lazy
     def _scale(self) -> tuple[float, float]:
@@ -50,14 +50,13 @@ class Prepared:
     @property
     def _weights(self) -> Floats | None:
         given = self.sample.weights
-        return (
-            None if given is None else np.maximum(given / self.weight_unit, 1e-100)
-        )  # squares must not underflow
+        return None if given is None else np.maximum(given / self.weight_unit, 1e-100)  # squares must not underflow
 
     @lazy
     def rows(self) -> Rows:
         ordering, weights = Ordering(self.x), self._weights
-        y = ordering.sort(self.sample.y) - self.centre
+        y = ordering.sort(self.sample.y)
+        y = np.subtract(y, self.centre, out=None if y is self.sample.y else y)
         return Rows(ordering, y, None if weights is None else ordering.sort(weights), self._scale[1])
 
     @lazy
@@ -68,9 +67,7 @@ class Prepared:
         """For Gaussian fits of this bandwidth without sorting, if most rows fall in crowded cells."""
         x, y, weights, (low, high) = self.x, self.sample.y, self._weights, self.limits
         some = np.sort(subsample(x))
-        if (
-            x.size < _WORTH_A_GRID or np.count_nonzero(np.diff(some)) < 0.9 * some.size
-        ):  # ties merge by sorting
+        if x.size < _WORTH_A_GRID or np.count_nonzero(np.diff(some)) < 0.9 * some.size:  # ties merge by sorting
             return None
         width = min(_CELL * bandwidth, (high - low) / 64)
         grid = Grid.over(low, high, some[some.size // 2], width, x.size // (4 * ORDER))

@@ -35,17 +35,26 @@ def cutoff(sizes: Floats, y: Floats, rough_spread: float) -> float:
     return scale if scale > 1e3 * _FLOOR * rough_spread else max(scale, _FLOOR * spread(y))
 
 
+def _robustness(y: Floats, fitted: Floats, rough_spread: float) -> Floats | None:
+    """New weights, in the place of `fitted`, or None if all residuals are rounding noise."""
+    sizes, parts = fitted, blocks(y.size, 1 << 16)
+    in_parallel(lambda part: np.abs(y[part] - fitted[part], out=sizes[part]), parts)
+    limit = cutoff(sizes, y, rough_spread)
+    if limit <= 1e3 * _FLOOR * rough_spread and sizes.max() <= _ROUNDING * rough_spread:
+        return None
+    in_parallel(lambda part: _bisquare(sizes[part], limit), parts)
+    return sizes
+
+
 def reweighted(smoother: Smoother, passes: int, layout: Layout | None) -> Smoother:
     """The smoother after that many passes. `layout` is that of its own points."""
     rows, ordering = smoother.rows, smoother.rows.ordering
     for _ in range(passes):
-        sizes = ordering.repeat(smoother.at(ordering.points, Want.VALUE, layout).table[0])
-        np.abs(np.subtract(rows.y, sizes, out=sizes), out=sizes)
-        limit = cutoff(sizes, rows.y, rows.spread)
-        if limit <= 1e3 * _FLOOR * rows.spread and sizes.max() <= _ROUNDING * rows.spread:
+        fitted = replace(smoother).at(ordering.points, Want.VALUE, layout).table[0]  # a copy, which frees its sums
+        robustness = _robustness(rows.y, ordering.repeat(fitted), rows.spread)
+        if robustness is None:
             break
-        in_parallel(lambda part: _bisquare(sizes[part], limit), blocks(sizes.size, 1 << 18))  # noqa: B023
-        smoother = replace(smoother, robustness=sizes)
+        smoother = replace(smoother, robustness=robustness)
     return smoother
 
 

@@ -13,7 +13,6 @@ import numpy as np
 
 from nearfit.core.selection import beside, halfway
 from nearfit.core.threads import in_parallel
-from nearfit.data.arrays import Floats
 from nearfit.local.validation import Bins, Trial
 
 # A Gaussian pilot with response H(ω) passes 1 - H to its residuals, and -2·Σ log(1 - H) = 2·ζ(3/2)·trace.
@@ -29,13 +28,6 @@ class Correlation(NamedTuple):
     pilot: Trial
 
 
-def pulled_in(residuals: Floats) -> Floats:
-    """Residuals whose outliers can neither fake nor hide correlation."""
-    rank = int(0.9 * residuals.size)
-    limit = 3 * np.partition(np.abs(residuals), rank, axis=None)[rank]
-    return np.clip(residuals, -limit, limit)
-
-
 class _Evidence(NamedTuple):
     white: float  # -2 log-likelihood, but for a constant
     correlated: float
@@ -47,7 +39,7 @@ class _Evidence(NamedTuple):
 
 def _weigh(bins: Bins, trial: Trial) -> _Evidence:
     count, trace = bins.x.size, float(np.sum(bins.weight * trial.leverage))
-    z = pulled_in(np.sqrt(bins.weight) * trial.residuals)
+    z = np.sqrt(bins.weight) * trial.residuals
     energy, products = float(np.sum(z * z)) + 1e-20, z[1:] * z[:-1]
     rho = min(max(float(products.sum()) / energy, 0.0), 0.999)
     white = count * math.log(energy) + _LOG_DETERMINANT * trace if trace < 0.45 * count else math.inf
@@ -61,13 +53,13 @@ def find_correlation(bins: Bins, ladder: list[float], fit: Callable[[float], Tri
     for _ in range(2):
         weighed |= zip(ladder, in_parallel(lambda tau: _weigh(bins, fit(tau)), ladder), strict=True)
         taus = sorted(weighed)
-        winners = min(taus, key=lambda tau: weighed[tau].white), min(taus, key=lambda tau: weighed[tau].correlated)
+        winners = (min(taus, key=lambda tau: weighed[tau].white), min(taus, key=lambda tau: weighed[tau].correlated))
         ladder = sorted({halfway(tau, other) for tau in winners for other in beside(taus, tau)})
     plain, best, count = weighed[winners[0]], weighed[winners[1]], bins.x.size
     if count < _FEWEST or not plain.white > best.correlated + _EVIDENCE * best.unevenness:
         return Correlation(0.0, 0, plain.trial)
     # The pilot has absorbed the slowest part of the noise, which lowers the correlation of its residuals.
-    rho = min(best.rho + 1.3 * (1 + best.rho) * best.trace / count, _MOST)
+    rho = min(best.rho + (1 + best.rho) * best.trace / count, _MOST)
     # Residuals say nothing of correlation beyond the pilot's own window.
     block = min(math.log(0.02) / math.log(rho), count / best.trace, count / 10)
     return Correlation(rho, math.ceil(block), best.trial)

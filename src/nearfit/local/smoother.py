@@ -1,12 +1,12 @@
 """A local fit with everything decided: the rows, their weights, the windows and the polynomial."""
 
 from dataclasses import dataclass, field, replace
-from typing import cast
-
+from typing import Any, cast
 
 import numpy as np
 
 from nearfit.core.lazy import lazy
+from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats
 from nearfit.local.bandwidth import Bandwidth, Width
 from nearfit.local.engines.sums import RIM, Flag, Points, Windows, compact_weight, reach
@@ -56,8 +56,12 @@ class Smoother:
     def estimator(self) -> Estimator:
         rows, weights = self.rows, self.weights
         columns = np.empty((2, rows.y.size))
-        columns[0] = 1 if weights is None else weights
-        np.multiply(columns[0], rows.y, out=columns[1])
+
+        def fill(part: slice) -> None:
+            columns[0, part] = 1 if weights is None else weights[part]
+            np.multiply(columns[0, part], rows.y[part], out=columns[1, part])
+
+        in_parallel(fill, blocks(rows.y.size, 1 << 16))
         columns = rows.ordering.merge(columns)
         if self.noise is not None:
             columns = np.concatenate([columns, self.noise])
@@ -74,9 +78,7 @@ class Smoother:
         if not self.model.kernel.compact:
             return None
         if self.anchors is not None:
-            queries = np.union1d(
-                self.anchors, queries[(queries < self.anchors[0]) | (queries > self.anchors[-1])]
-            )
+            queries = np.union1d(self.anchors, queries[(queries < self.anchors[0]) | (queries > self.anchors[-1])])
         windows, points = Windows(queries, self.bandwidth.at(queries)), self.rows.ordering.points
         sweeps = queries.size * points.size > _WORTH_A_SWEEP
         return Layout(windows, Sweep(points, windows, self.model.kernel) if sweeps else None)
@@ -120,25 +122,20 @@ class Smoother:
 
     def weights_at(self, query: float) -> Floats:
         """Kernel times total weight, for each sorted row."""
-        x, shape, at = self.rows.ordering.x, self.model.kernel, np.array([query])
-        weights = np.ones(x.size) if self.weights is None else self.weights
-        windows, distance = (
-            Windows(at, self.bandwidth.at(at)),
-            np.where(weights > 0, np.abs(x - query), np.inf),
-        )
-        bandwidth, trim, nearest = windows.bandwidth[0], shape.trim, distance.min()
+        weights = np.ones(self.rows.y.size) if self.weights is None else self.weights
+        distance = np.where(weights > 0, np.abs(self.rows.ordering.x - query), np.inf)
+        return np.asarray(weights * self._kernel_at(query, distance))
+
+    def _kernel_at(self, query: float, distance: Floats) -> Any:
+        at, shape, nearest = np.array([query]), self.model.kernel, distance.min()
+        windows = Windows(at, self.bandwidth.at(at))
+        bandwidth, trim = windows.bandwidth[0], shape.trim
         if not shape.compact:
             with np.errstate(over="ignore"):
-                return weights * np.exp(
-                    -((distance - nearest) / bandwidth * (distance + nearest) / bandwidth) / 2
-                )
+                return np.exp(-((distance - nearest) / bandwidth * (distance + nearest) / bandwidth) / 2)
         if self.estimator.in_windows(windows, self.model, Want.VALUE).flags[0]:
             bandwidth, trim = self._widened(windows).bandwidth[0], 1.0
         inside = distance < reach(query, bandwidth, trim)
         if not inside.any():
-            return weights * (distance <= nearest + RIM * (abs(query) + nearest))
-        return (
-            weights
-            * inside
-            * compact_weight(np.where(inside, distance, 0) / bandwidth, shape.inner, shape.outer)
-        )
+            return distance <= nearest + RIM * (abs(query) + nearest)
+        return inside * compact_weight(np.where(inside, distance, 0) / bandwidth, shape.inner, shape.outer)

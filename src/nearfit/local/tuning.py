@@ -73,7 +73,9 @@ class Study:
     def correlation(self) -> Correlation:
         """Between neighbouring bins."""
         neighbors = default_neighbors(PILOT.degree)
-        return find_correlation(self.bins, self._taus(neighbors, PILOT), lambda tau: self._by_tau(tau, neighbors, PILOT))
+        return find_correlation(
+            self.bins, self._taus(neighbors, PILOT), lambda tau: self._by_tau(tau, neighbors, PILOT)
+        )
 
     @lazy
     def _leftovers(self) -> Floats:
@@ -83,22 +85,24 @@ class Study:
 
         def add_up(chosen: slice, starts: Indices) -> Floats:
             z = np.zeros(chosen.stop - chosen.start + 2)
-            z[:-2] = np.clip(rows.y[chosen] / bins.unit - np.interp(rows.ordering.x[chosen], bins.x, curve), -1e50, 1e50)
+            z[:-2] = rows.y[chosen] / bins.unit - np.interp(rows.ordering.x[chosen], bins.x, curve)
             if rows.weights is not None:
                 z[:-2] *= rows.weights[chosen]
             neighbours = z[:-2] * z[1:-1]
-            return np.stack([np.add.reduceat(each, starts) for each in (z, z * z, neighbours, z[:-2] * z[2:], neighbours**2)])
+            return np.stack(
+                [np.add.reduceat(each, starts) for each in (z, z * z, neighbours, z[:-2] * z[2:], neighbours**2)]
+            )
 
         return by_bins(add_up, bins.starts, rows.y.size)
 
     def _resolves_curve(self) -> bool:
-        """Whether the pilot spans many bins, and leaves in the rows only white or AR(1) noise, far shorter than a bin."""
+        """Whether the pilot spans many bins, and leaves only white noise, or AR(1) noise shorter than a bin."""
         bins, size = self.bins.x.size, self.rows.y.size
         _, energy, next_row, row_after, squares = self._leftovers.sum(axis=1)
         if energy < 1e-12 * size:  # nothing but the pilot's own rounding
             return True
         rho = next_row / energy
-        chance = 4.5 * (1 - rho) * math.sqrt(squares) / energy
+        chance = 4.5 * (1 - rho) * min(math.sqrt(squares) / energy, 3 / math.sqrt(size))
         like_noise = abs(row_after / energy - rho**2) < 0.02 * (1 - rho) + chance and 1 - rho > bins / size
         return bool(like_noise and np.sum(self.bins.weight * self.correlation.pilot.leverage) < bins / 6)
 
@@ -126,12 +130,7 @@ class Study:
                 else "leaving out one row"
             )
         return select(
-            parameter,
-            ladder,
-            lambda value: self.bins.score(fit(value), block),
-            method,
-            self.bins.unit,
-            between,
+            parameter, ladder, lambda value: self.bins.score(fit(value), block), method, self.bins.unit, between
         )
 
     def choose_tau(self, neighbors: int, model: Polynomial) -> Selection:
@@ -151,7 +150,10 @@ class Study:
         smoother = self.bins.smoother(width(tau, neighbors, model, x), model)
         curve = smoother.at(probes, Want.VALUE).table[0][back].reshape(-1, widest.size)
         # A curve that is outside the range at the rows themselves is following a trend.
-        low, high = np.minimum(curve[[0, -1]].min(axis=0), self._range[0]), np.maximum(curve[[0, -1]].max(axis=0), self._range[1])
+        low, high = (
+            np.minimum(curve[[0, -1]].min(axis=0), self._range[0]),
+            np.maximum(curve[[0, -1]].max(axis=0), self._range[1]),
+        )
         return max(float(np.maximum(curve - high, low - curve).max()) - 1e-5, 0.0)
 
     @lazy

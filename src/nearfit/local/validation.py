@@ -58,6 +58,7 @@ class Bins:
     def of(cls, rows: Rows, most: int) -> "Bins":
         x, points, unit = rows.ordering.x, rows.ordering.points, rows.spread or 1.0
         firsts = np.arange(points.size) if points.size <= 4 * most else _cuts(points, most)
+        unit = max(unit, 1e-60 * max(-rows.y.min(), rows.y.max()))  # fourth powers must not overflow
         starts = firsts if rows.ordering.starts is None else rows.ordering.starts[firsts]
 
         def pool(chosen: slice, local: Indices) -> Floats:
@@ -107,19 +108,28 @@ class Bins:
         if block:
             gone, pull = moving_sum(self.weight, block), moving_sum(self.weight * trial.residuals, block)
         retained = 1 - gone * trial.leverage
-        unsure = (retained < 1e-3) | (np.ptp(holes, axis=1) > _NARROW * smoother.bandwidth.at(self.x) if block else False)
+        unsure = (retained < 1e-3) | (
+            np.ptp(holes, axis=1) > _NARROW * smoother.bandwidth.at(self.x) if block else False
+        )
         retained[unsure] = 1
         errors = trial.residuals + pull * trial.leverage / retained
         if (refit := np.flatnonzero(unsure)).size:
             windows = Windows(self.x[refit], smoother.bandwidth.at(self.x[refit]), holes[refit])
-            errors[refit] = self.mean[refit] - smoother.estimator.in_windows(windows, smoother.model, Want.VALUE).table[0]
+            errors[refit] = (
+                self.mean[refit] - smoother.estimator.in_windows(windows, smoother.model, Want.VALUE).table[0]
+            )
         losses = self.weight * errors**2 + np.where(whole | bool(block), self.scatter, self.scatter / retained**2)
         training = self.weight * trial.residuals**2 + self.scatter
         total, leverages = np.sum(self._judged * self.weight), self.weight * trial.leverage
         # The noise that the fit can follow, taken where its parameters are spent.
         each = np.where(whole, self.weight * errors**2, losses * self.left_out / self.weight)
         noise = np.average(each, weights=self._judged * leverages)
-        return Score(np.sum(self._judged * training) / total, np.sum(self._judged * losses) / total, leverages.sum(), noise / total)
+        return Score(
+            np.sum(self._judged * training) / total,
+            np.sum(self._judged * losses) / total,
+            leverages.sum(),
+            noise / total,
+        )
 
 
 def _cuts(points: Floats, count: int) -> Indices:

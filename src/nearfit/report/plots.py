@@ -33,7 +33,9 @@ def plot_local(fit: LocalFit, ax: Axes | None, kind: str, at: Any = None, **band
     if kind == "selection":
         _selection(fit, ax)
     else:
-        _label(ax, fit.sample.axes[0], f"residual of {fit.sample.response}" if kind == "residuals" else fit.sample.response)
+        _label(
+            ax, fit.sample.axes[0], f"residual of {fit.sample.response}" if kind == "residuals" else fit.sample.response
+        )
         if kind == "fit":
             _fit(fit, ax, **band)
         elif kind == "residuals":
@@ -94,11 +96,19 @@ def _grid(fit: LocalFit) -> Floats:
 
 def _fit(fit: LocalFit, ax: Axes, level: float = 0.95, band: str = "confidence", method: str | None = None) -> None:
     axis, grid = fit.sample.axes[0], _grid(fit)
-    smoothing = f"tau = {axis.describe(fit.settings['tau'])}" if "tau" in fit.settings else f"span = {fit.settings['span']:.3g}"
+    smoothing = (
+        f"tau = {axis.describe(fit.settings['tau'])}" if "tau" in fit.settings else f"span = {fit.settings['span']:.3g}"
+    )
     interval = fit.interval(Coordinates(grid), level, band, method) if fit.has_band else None
     curve = interval.fit if interval else fit.predict(Coordinates(grid))
     _rows(ax, axis, fit.sample.x[0], fit.sample.y, curve)
-    ax.plot(_place(axis, grid), curve, color=_CURVE, linewidth=1 if fit.trace > 100 else 1.8, label=f"{fit.name}, {smoothing}")
+    ax.plot(
+        _place(axis, grid),
+        curve,
+        color=_CURVE,
+        linewidth=1 if fit.trace > 100 else 1.8,
+        label=f"{fit.name}, {smoothing}",
+    )
     if interval:
         # A band can be vast in a gap between rows. It may stretch the picture by a quarter on each side.
         low, high = ax.dataLim.intervaly
@@ -153,7 +163,9 @@ def _selection(fit: LocalFit, ax: Axes) -> None:
     selection = fit.selection
     assert selection is not None
     ax.plot(selection.candidates, selection.training_error, ".-", color=_DATA, label="training")
-    ax.plot(selection.candidates, selection.validation_error, ".-", color=_CURVE, label=f"validation, {selection.method}")
+    ax.plot(
+        selection.candidates, selection.validation_error, ".-", color=_CURVE, label=f"validation, {selection.method}"
+    )
     ax.axvline(selection.chosen, color=_ACCENT, linestyle="--", linewidth=1, label=f"chosen: {selection.chosen:.3g}")
     ax.set_xscale("log")
     if selection.validation_error.max() > 10 * selection.validation_error.min() > 0:

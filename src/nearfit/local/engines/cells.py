@@ -22,6 +22,7 @@ from nearfit.local.engines.chebyshev import FROM_NODES, NODES, ORDER, Cells, Gri
 from nearfit.local.engines.sums import Points
 
 _CHUNK = 1 << 17  # rows to a task
+_PIECE = 1 << 14  # rows that stay in the cache from one kernel to the next
 
 
 def _are_solid(moments: Floats) -> Mask:
@@ -30,7 +31,7 @@ def _are_solid(moments: Floats) -> Mask:
     Stand-ins of a solid cell are as accurate as its rows in any least-squares sum. Those of a hollow one (tight
     clusters, few ties, one dominant weight) would drown small differences in rounding, and are never used.
     """
-    a, b = np.ogrid[:5, :5]
+    a, b = np.indices((5, 5))
     with np.errstate(all="ignore"):
         gram = (moments.T[a + b] + moments.T[abs(a - b)]) / (2 * moments[:, 0])  # 2·TₐTᵦ = Tₐ₊ᵦ + Tₐ₋ᵦ
         solid: Mask = moments[:, 0] > 0
@@ -115,6 +116,16 @@ def _add_to_grid(cells: Cells, places: Floats, y: Floats, weights: Floats, centr
     return magnitude
 
 
+@kernel
+def _find_rows(cells: Cells, wanted: Mask, rows: Indices) -> int:
+    count = 0
+    for i in range(cells.size):
+        if wanted[cells[i]]:
+            rows[count] = i
+            count += 1
+    return count
+
+
 def summarise_on_grid(
     x: Floats, y: Floats, weights: Floats | None, centre: float, grid: Grid
 ) -> tuple[Points, Indices, float]:
@@ -122,12 +133,19 @@ def summarise_on_grid(
     cells = np.empty(x.size, np.uint32)
 
     def summarise(part: slice) -> tuple[Floats, Indices, float]:
-        places, moments = np.empty(part.stop - part.start), aligned_zeros(grid.cells + 1, 2, ORDER)
-        counts, w = grid.locate(x[part], cells[part], places), np.empty(0) if weights is None else weights[part]
-        return moments, counts, _add_to_grid(cells[part], places, y[part], w, centre, moments)
+        moments, counts, magnitude = (aligned_zeros(grid.cells + 1, 2, ORDER), np.zeros(grid.cells + 1, np.intp), 0.0)
+        places = np.empty(_PIECE)
+        for start in range(part.start, part.stop, _PIECE):
+            piece = slice(start, min(start + _PIECE, part.stop))
+            grid.locate(x[piece], cells[piece], places, counts)
+            w = places[:0] if weights is None else weights[piece]
+            magnitude += _add_to_grid(cells[piece], places, y[piece], w, centre, moments)
+        return moments, counts, magnitude
 
     parts = blocks(x.size, max(_CHUNK, 64 * grid.cells))
-    moments, counts, magnitude = (functools.reduce(operator.iadd, each) for each in zip(*in_parallel(summarise, parts), strict=True))
+    moments, counts, magnitude = (
+        functools.reduce(operator.iadd, each) for each in zip(*in_parallel(summarise, parts), strict=True)
+    )
     crowded = np.flatnonzero(counts[:-1] >= 2 * ORDER)
     used = crowded[_are_solid(moments[crowded, 0])]
     columns = np.einsum("icj,jn->cin", moments[used], FROM_NODES).reshape(2, -1)
@@ -135,5 +153,9 @@ def summarise_on_grid(
 
     loose = counts > 0
     loose[used] = False
-    rows = in_parallel(lambda part: part.start + np.flatnonzero(loose.take(cells[part])), parts if loose.any() else [])
-    return stand_ins, np.concatenate([np.empty(0, np.intp), *rows]), magnitude
+
+    def find_rows(part: slice) -> Indices:
+        rows = np.empty(min(counts[loose].sum(), part.stop - part.start) + 1, np.intp)
+        return rows[: _find_rows(cells[part], loose, rows)] + int(part.start)
+
+    return stand_ins, np.concatenate(in_parallel(find_rows, blocks(x.size, 4 * _CHUNK))), magnitude

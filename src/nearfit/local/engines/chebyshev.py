@@ -62,14 +62,12 @@ class Grid(NamedTuple):
         """[cell, node]"""
         return self.low + self.width * np.add.outer(cells, (NODES + 1) / 2)
 
-    def locate(self, x: Floats, cells: Cells, places: Floats) -> Indices:
-        """Fill in the cell of each x and its place there, from -1 to 1, and return the count of each cell.
+    def locate(self, x: Floats, cells: Cells, places: Floats, counts: Indices) -> None:
+        """Fill in the cell of each x and its place there, from -1 to 1, and add it to that cell's count.
 
         Everything off the grid is in one more cell, the last.
         """
-        counts = np.zeros(self.cells + 1, np.intp)
         _locate(x, self.low, self.width, cells, places, counts)
-        return counts
 
 
 @kernel

@@ -27,13 +27,13 @@ from nearfit.local.engines.sums import (
     Sums,
     Task,
     Windows,
-    compiled_weight,
     compiled_reach,
+    compiled_weight,
     padded,
 )
 
 _WIDTH = 8
-_BLOCK = 512  # queries to a task
+_BLOCK, _VISITS = 512, 150_000  # the most queries in a task, and the rows that make one worth a thread
 
 # Gaussian weights are taken relative to the anchor, the farthest of the degree + 1 nearest points. Nearer points
 # that outweigh it by e¹⁴⁰ are interpolated whatever their weight, and points e³⁰⁰ times lighter decide nothing.
@@ -74,9 +74,7 @@ def _frame(x: Floats, at: Floats, bandwidth: Floats, trim: float, holes: Floats,
         distance, radius = abs(anchor - query), compiled_reach(query, bandwidth[i], trim)
         if not trim:
             radius = math.hypot(distance, bandwidth[i] * math.sqrt(2 * depth))
-        elif (
-            not query - radius < anchor < query + radius
-        ):  # no point has weight, so the nearest ones weigh equally
+        elif not query - radius < anchor < query + radius:  # no point has weight, so the nearest ones weigh equally
             radius, sharpness, flags[i] = distance + RIM * (abs(query) + distance), 0.0, _EMPTY_WINDOW
         bounds[i, _LOW] = min(low, _count_below(x, np.nextafter(query - radius, np.inf)))
         bounds[i, _HIGH] = max(high, _count_below(x, query + radius))
@@ -111,9 +109,7 @@ def _gather(x: Floats, columns: Floats, leaf: int, cells: Floats, stand_ins: Flo
                     cell = 2 * first + size - 1
                     offset, half = cells[cell, 0] - anchor, cells[cell, 1]
                     distance = abs(offset + shift) * sharpness
-                    if half < np.inf and _stands_in(
-                        distance, half * sharpness, shift * sharpness, compact, depth
-                    ):
+                    if half < np.inf and _stands_in(distance, half * sharpness, shift * sharpness, compact, depth):
                         break
                 size //= 2
         end = start + size * leaf if size else min(stop, start - start % leaf + leaf) if leaf else stop
@@ -174,7 +170,7 @@ def _sum_windows(x: Floats, columns: Floats, leaf: int, cells: Floats, stand_ins
     knots = phi + terms
     for i in range(len(bounds)):
         anchor, shift, sharpness = frames[i, _ANCHOR], frames[i, _SHIFT], frames[i, _SHARPNESS]
-        count = np.int64(0)
+        count = 0 * i  # a literal would make Numba compile the helpers twice
         for side in range(2):
             count = _gather(x, columns, leaf, cells, stand_ins, bounds[i, 2 * side], bounds[i, 2 * side + 1],
                             anchor, shift, sharpness, inner > 0, depth, work, count)  # fmt: skip
@@ -225,7 +221,7 @@ def _sum_windows(x: Floats, columns: Floats, leaf: int, cells: Floats, stand_ins
 
 def plan(points: Points, windows: Windows, shape: Kernel, degree: int, depth: float,
          tree_for: Callable[[int], Tree]) -> list[Task]:  # fmt: skip
-    """Tasks for points of positive weight. `tree_for` is told how many rows the windows hold in all.
+    """`tree_for` is told how many rows the windows hold in all.
 
     Gaussian weights below e^-depth of the anchor's are left out, and counted as error unless `depth` is DEEPEST.
     """
@@ -240,7 +236,8 @@ def plan(points: Points, windows: Windows, shape: Kernel, degree: int, depth: fl
 
     in_parallel(frame, blocks(count, 64 * _BLOCK))
     low, high = bounds[:, _LOW], bounds[:, _HIGH]
-    tree, slots = tree_for(int((high - low).sum())), _slots(terms)
+    visits = int((high - low).sum())
+    tree, slots = tree_for(visits), _slots(terms)
     extent = x[high - 1] - x[low]
     unit = np.where(extent > 0, extent, 1.0)
     error = np.zeros(count) if shape.compact else _gaussian_error(points, bounds, frames, unit, degree, depth)
@@ -258,7 +255,7 @@ def plan(points: Points, windows: Windows, shape: Kernel, degree: int, depth: fl
             sums[:, -1, :size] = np.multiply.outer(points.magnitudes, error[part])
         yield Sums(part, sums, slots, basis, unit[part], peak, flags[part])
 
-    return [task(part) for part in blocks(count, _BLOCK)]
+    return [task(part) for part in blocks(count, min(_BLOCK, max(16, count * _VISITS // max(visits, 1), count // 64)))]
 
 
 @functools.cache
@@ -269,9 +266,7 @@ def _slots(terms: int) -> Indices:
     return slots
 
 
-def _gaussian_error(
-    points: Points, bounds: Indices, frames: Floats, unit: Floats, degree: int, depth: float
-) -> Floats:
+def _gaussian_error(points: Points, bounds: Indices, frames: Floats, unit: Floats, degree: int, depth: float) -> Floats:
     """A bound on what each window omits, as a share of the magnitude of a whole column."""
     radius = frames[:, _RADIUS]
     largest_factor = np.clip(np.minimum(2 * radius, points.x[-1] - points.x[0]) / unit, 1, 1e20)
@@ -279,7 +274,5 @@ def _gaussian_error(
     if points.grain is not None:  # far out, the kernel is too steep for stand-ins that cannot be opened
         steepness = radius * frames[:, _SHARPNESS] * frames[:, _SHARPNESS]
         before = np.append(0, np.cumsum(points.grain > 0))
-        error[(steepness * points.grain.max() > 2) & (before[bounds[:, _HIGH]] > before[bounds[:, _LOW]])] = (
-            1e200
-        )
+        error[(steepness * points.grain.max() > 2.4) & (before[bounds[:, _HIGH]] > before[bounds[:, _LOW]])] = 1e200
     return error

@@ -15,16 +15,15 @@ number of predictors.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntFlag
-
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nearfit.core.lazy import lazy
 from nearfit.core.jit import helper
+from nearfit.core.lazy import lazy
 from nearfit.data.arrays import Bits, Floats, Indices
 
-LANES = 16  # queries solved at once; arrays of sums are padded to a multiple of it
+LANES = 8  # queries solved at once; arrays of sums are padded to a multiple of it
 EPSILON = float(np.finfo(np.float64).eps)
 RIM = 4 * EPSILON  # positions this close, relative to their size, differ by rounding only
 
@@ -47,9 +46,7 @@ class Kernel:
     inner: int = 0
     outer: int = 0
     trim: float = 1.0
-    roughness: float = (
-        1.8  # for simultaneous bands: the length of ℓ/‖ℓ‖ as the query moves, for each unit of trace
-    )
+    roughness: float = 1.8  # for simultaneous bands: the length of ℓ/‖ℓ‖ as the query moves, for each unit of trace
 
     @property
     def compact(self) -> bool:
@@ -74,9 +71,7 @@ KERNELS = {
     "gaussian": Kernel("gaussian"),
     "tricube": Kernel("tricube", 3, 3, roughness=2.1),
     "epanechnikov": Kernel("epanechnikov", 2, 1, roughness=2.2),
-    "uniform": Kernel(
-        "uniform", 1, 0, roughness=8.0
-    ),  # has no length; this matches Pickands' tail at 3 errors
+    "uniform": Kernel("uniform", 1, 0, roughness=8.0),  # has no length; this matches Pickands' tail at 3 errors
 }
 
 
@@ -104,9 +99,7 @@ class Windows:
     holes: Floats | None = None  # [query, 2]: the rows from one bound to the other are left out
 
     def __getitem__(self, chosen: Indices | slice) -> "Windows":
-        return Windows(
-            self.at[chosen], self.bandwidth[chosen], None if self.holes is None else self.holes[chosen]
-        )
+        return Windows(self.at[chosen], self.bandwidth[chosen], None if self.holes is None else self.holes[chosen])
 
 
 class Sums(NamedTuple):

@@ -22,13 +22,22 @@ from nearfit.core.jit import helper, kernel
 from nearfit.core.lanes import Lanes, join, keep_loops_rolled, load, load_first, registers, splat, store, where
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Indices
-from nearfit.local.engines.sums import EPSILON, Kernel, Points, Sums, Task, Windows
-from nearfit.local.engines.sums import compiled_weight, compiled_reach, padded
+from nearfit.local.engines.sums import (
+    EPSILON,
+    Kernel,
+    Points,
+    Sums,
+    Task,
+    Windows,
+    compiled_reach,
+    compiled_weight,
+    padded,
+)
 
 Edges = NDArray[np.int32]  # [group, 6]
 
 _GROUP = 8
-_BLOCK = 512  # groups whose sums are solved together, while they are in the cache
+_BLOCK = 1024  # groups whose sums are solved together, while they are in the cache
 _NO_LEAF = 1 << 40
 _SMALL = 48  # a window of fewer rows is all fringe
 
@@ -55,16 +64,9 @@ def _plan(x: Floats, at: Floats, bandwidth: Floats, trim: float, edges: Edges, f
             left_least, left_most = min(left_least, at[i] - radius), max(left_most, at[i] - radius)
             right_least, right_most = min(right_least, at[i] + radius), max(right_most, at[i] + radius)
             narrowest = min(narrowest, bandwidth[i])
-        bounds = (
-            left_least,
-            min(left_most, at[first]),
-            at[first],
-            at[last],
-            max(right_least, at[last]),
-            right_most,
-        )
+        bounds = (left_least, min(left_most, at[first]), at[first], at[last], max(right_least, at[last]), right_most)
         for k in range(6):
-            edge, bound = edges[max(group - 1, 0), k], bounds[k]
+            edge, bound = np.intp(edges[max(group - 1, 0), k]), bounds[k]
             while edge > 0 and x[edge - 1] >= bound:
                 edge -= 1
             while edge + 64 < x.size and x[edge + 64] < bound:
@@ -122,10 +124,7 @@ def _core_kernel(width: int) -> Callable[..., None]:
                 handled = splat(0.0, 2)
                 for k in range(quads):
                     one[k] = other[k] = splat(0.0, 4)
-                for gained_from, gained_to in (
-                    (low, old_low),
-                    (old_high, high),
-                ):  # rows are lost if these are reversed
+                for gained_from, gained_to in ((low, old_low), (old_high, high)):  # rows are lost if these are reversed
                     sign = 1.0 if gained_from <= gained_to else -1.0
                     i, end = min(gained_from, gained_to), max(gained_from, gained_to)
                     while i < end:
@@ -138,9 +137,7 @@ def _core_kernel(width: int) -> Callable[..., None]:
                                 terms *= step
                             for j in range(width):
                                 for k in range(quads):
-                                    terms = load(_BINOMIAL, (j, 4 * k), 4) * load(
-                                        running, offsets + 4 * k - j, 4
-                                    )
+                                    terms = load(_BINOMIAL, (j, 4 * k), 4) * load(running, offsets + 4 * k - j, 4)
                                     one[k] += factor * leaves[which, 0, 0, j] * terms
                                     other[k] += factor * leaves[which, 0, 1, j] * terms
                                 factor *= scale / leaf_frames[which, 1]
@@ -202,21 +199,12 @@ def _window_kernel(inner: int, outer: int, moments: int, other_moments: int) -> 
                     left = right = splat(0.0, _GROUP)
                     for m in range(outer, -1, -1):
                         if inner * m >= p:
-                            term = (
-                                _BINOMIAL[m, outer]
-                                * _BINOMIAL[p, inner * m]
-                                * shifts[inner * m - p]
-                                * steps[m]
-                            )
+                            term = _BINOMIAL[m, outer] * _BINOMIAL[p, inner * m] * shifts[inner * m - p] * steps[m]
                             left, right = left - term if inner * m % 2 else left + term, right + term
                     for j in range(moments):
                         one[j] = one[j] + left * cores[group, 0, 0, p + j] + right * cores[group, 1, 0, p + j]
                         if j < other_moments:
-                            other[j] = (
-                                other[j]
-                                + left * cores[group, 0, 1, p + j]
-                                + right * cores[group, 1, 1, p + j]
-                            )
+                            other[j] = other[j] + left * cores[group, 0, 1, p + j] + right * cores[group, 1, 1, p + j]
                 for done in range(1, moments):  # from powers of t to powers of u
                     for j in range(moments - 1, 0, -1):
                         if j >= done:
@@ -261,11 +249,7 @@ def _width(count: int) -> int:
 def _monomials(terms: int) -> tuple[Indices, Floats, Floats]:
     """The slots, basis and peak of plain powers of u."""
     size = padded(_BLOCK * _GROUP)
-    return (
-        np.add.outer(range(terms), range(terms)),
-        np.repeat(np.eye(terms)[:, :, None], size, axis=2),
-        np.ones(size),
-    )
+    return (np.add.outer(range(terms), range(terms)), np.repeat(np.eye(terms)[:, :, None], size, axis=2), np.ones(size))
 
 
 class _Cores:
@@ -279,7 +263,7 @@ class _Cores:
             edges = starts[:, None] + leaf * (np.arange(6, dtype=np.int32) > 1).astype(np.int32)
             half = (x[starts + leaf - 1] - x[starts]) / 2
             frames = np.column_stack([x[starts] + half, 1 / half])
-            parts = blocks(starts.size, _BLOCK * 256 // leaf)
+            parts = blocks(starts.size, _BLOCK * 64 // leaf + 1)
             leaves = in_parallel(lambda part: self.of(edges, frames, part, self.new_state()), parts)
             self.leaves = leaf, frames, np.concatenate(leaves)
 
@@ -288,9 +272,7 @@ class _Cores:
 
     def of(self, edges: Edges, frames: Floats, groups: slice, state: Floats) -> Floats:
         cores = np.empty((groups.stop - groups.start, 2, 2, self.width + 1))
-        _core_kernel(self.width)(
-            self.x, self.columns, edges, frames, groups.start, *self.leaves, state, cores
-        )
+        _core_kernel(self.width)(self.x, self.columns, edges, frames, groups.start, *self.leaves, state, cores)
         return cores
 
 
@@ -301,7 +283,13 @@ class Sweep:
         self.windows, self.shape = windows, shape
         groups = -(-windows.at.size // _GROUP)
         self.edges, self.frames = np.zeros((groups, 6), np.int32), np.empty((groups, 2))
-        _plan(x, windows.at, windows.bandwidth, shape.trim, self.edges, self.frames)
+
+        def plan(part: slice) -> None:
+            queries = slice(_GROUP * part.start, _GROUP * part.stop)
+            self.edges[part.start] = np.searchsorted(x, windows.at[queries.start] - windows.bandwidth[queries.start])
+            _plan(x, windows.at[queries], windows.bandwidth[queries], shape.trim, self.edges[part], self.frames[part])
+
+        in_parallel(plan, blocks(groups, 6 * _BLOCK))
 
         centres = self.frames[:, 0]
         starts = np.flatnonzero(np.append(True, centres[1:] != centres[:-1]))
@@ -310,10 +298,8 @@ class Sweep:
         worthwhile = rows.sum() > 2 * x.size and rows.mean() > 400
         self.leaf = 1 << round(math.log2(4 * rows.mean()) / 2) if worthwhile else 0
         # Tasks are whole segments, so that no number of threads costs a fresh start or changes a bit.
-        starts = starts[np.flatnonzero(np.diff(starts // min(4 * _BLOCK, max(groups // 2, 256)), prepend=-1))]
-        self.parts = sorted(
-            itertools.pairwise([*starts.tolist(), groups]), key=lambda part: part[0] - part[1]
-        )
+        starts = starts[np.flatnonzero(np.diff(starts // min(_BLOCK, max(groups // 2, 256)), prepend=-1))]
+        self.parts = sorted(itertools.pairwise([*starts.tolist(), groups]), key=lambda part: part[0] - part[1])
 
     def plan(self, points: Points, degree: int) -> list[Task]:
         inner, outer, moments = self.shape.inner, self.shape.outer, 2 * degree + 1
@@ -321,12 +307,7 @@ class Sweep:
         slots, basis, peak = _monomials(degree + 1)
         pairs = [  # the second pair of columns takes the kernel squared
             (
-                _Cores(
-                    points.x,
-                    points.columns[2 * m - 2 : 2 * m],
-                    _width(inner * outer * m + moments),
-                    self.leaf,
-                ),
+                _Cores(points.x, points.columns[2 * m - 2 : 2 * m], _width(inner * outer * m + moments), self.leaf),
                 _window_kernel(inner, outer * m, moments, degree + 1 if m == 1 else moments),
             )
             for m in range(1, len(points.columns) // 2 + 1)
@@ -341,7 +322,8 @@ class Sweep:
                 for pair, (cores, sum_windows) in enumerate(pairs):
                     power_sums = cores.of(self.edges, self.frames, groups, states[pair])
                     sum_windows(points.x, cores.columns, at[queries], bandwidth[queries], self.shape.trim,
-                                self.edges[groups], self.frames[groups], power_sums, sums[2 * pair : 2 * pair + 2])  # fmt: skip
+                                self.edges[groups], self.frames[groups], power_sums,
+                                sums[2 * pair : 2 * pair + 2])  # fmt: skip
                 yield Sums(queries, sums, slots, basis, bandwidth[queries], peak, None)
 
         return [task(*part) for part in self.parts]

@@ -1,0 +1,54 @@
+"""Time and memory of a call, here or in R."""
+
+import re
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+
+def best_time(call):
+    """The best of at least three calls, and of as many more as fit in two seconds."""
+    call()
+    times = []
+    while len(times) < 3 or sum(times) < 2:
+        started = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def peak_memory(call):
+    """The bytes by which the call raises this process's resident memory at its peak."""
+    status = Path("/proc/self/status")
+    if not status.exists():
+        return np.nan
+
+    def read(name):
+        return 1024 * int(re.search(rf"{name}:\s*(\d+)", status.read_text())[1])
+
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    before = read("VmRSS")
+    call()
+    return read("VmHWM") - before
+
+
+def in_r(expression, x, y, setup=""):
+    """The value of an R expression in x and y, with its best time and the peak that it adds to R's heap."""
+    with tempfile.TemporaryDirectory() as folder:
+        np.r_[np.ravel(x, "F"), y].tofile(Path(folder, "data"))
+        script = f"""{setup}
+            data <- file("data", "rb"); x <- readBin(data, "double", {x.size}); y <- readBin(data, "double", {y.size})
+            call <- function() {expression}
+            before <- sum(gc(reset = TRUE)[, 2]); value <- call(); memory <- sum(gc()[, 6]) - before
+            times <- c()
+            while (length(times) < 3 || sum(times) < 2) {{
+                started <- Sys.time(); call(); times <- c(times, as.numeric(Sys.time() - started, units = "secs"))
+            }}
+            writeBin(c(min(times), memory * 2^20, as.numeric(value)), "result")"""
+        Path(folder, "script.R").write_text(script)
+        subprocess.run(["Rscript", "script.R"], cwd=folder, check=True, capture_output=True)
+        result = np.fromfile(Path(folder, "result"))
+    return result[2:], result[0], result[1]
