@@ -20,7 +20,10 @@ _DATES = {  # after - / . and , between the parts have become spaces
     "day-first": ["%d %m %Y"],
     "month-first": ["%m %d %Y"],
 }
-_LIKE_A_DATE = re.compile(r"\d{4}[-/]\d|\d+([-/.])\d+\1(\d\d|\d{4})\b|\d{4}\.\d\d?\.|.*[A-Za-z]{3}.*\d\d")
+_LIKE_A_DATE = re.compile(
+    r"\d{4}([-/]\d|\.\d\d?\.)|\d+([-/.])\d+\2(\d\d|\d{4})\b"
+    r"|(?i:.*\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d\d)"
+)
 _NUMBERS = {  # by decimal mark: what a number looks like, and how it becomes a plain one
     ".": (r"[-+]?(\d{1,3}((,\d{2,3})*,\d{3}|([ '’]\d{3})+)|\d*)(\.\d*)?([eE][-+]?\d+)?", "translate({}, ', ''’', '')"),
     ",": (r"[-+]?(\d{1,3}([. '’]\d{3})+|\d*)(,\d*)?([eE][-+]?\d+)?", "translate({}, ',. ''’', '.')"),

@@ -189,7 +189,8 @@ class LocalFit(Fit):
             flags = self._estimate(x, Want.VALUE)[1] | ((x < low) | (x > high)) * np.uint8(Flag.OUTSIDE)
             return np.asarray(flags if self._model.kernel.compact else flags | self._at(x, far))
 
-        return self._for(new, compute)
+        flags: Bits = self._for(new, compute)
+        return flags
 
     def weights_at(self, point: Any) -> Floats:
         """The weight of every input row in the fit at one point: kernel times prior times robustness weight.

@@ -113,8 +113,9 @@ def _fit(fit: LocalFit, ax: Axes, level: float = 0.95, band: str = "confidence",
         # A band can be vast in a gap between rows. It may stretch the picture by a quarter on each side.
         low, high = ax.dataLim.intervaly
         limits = low - (high - low) / 4, high + (high - low) / 4
+        label = coverage(level, band, interval.method)
         ax.fill_between(_place(axis, grid), np.clip(interval.lower, *limits), np.clip(interval.upper, *limits),
-                        color=_CURVE, alpha=0.25, linewidth=0, label=coverage(level, band, interval.method))  # fmt: skip
+                        color=_CURVE, alpha=0.25, linewidth=0, label=label)  # fmt: skip
         if interval.lower.min() < limits[0]:
             ax.set_ylim(bottom=limits[0])
         if interval.upper.max() > limits[1]:
