@@ -42,18 +42,18 @@ def test_validation_error_is_that_of_leaving_out_each_row(design):
 
 
 def test_correlated_noise_is_validated_by_blocks():
-    x = np.linspace(-2, 2, 150)
-    y = np.sin(2 * x) + 0.3 * autoregressive(150, 0.6)
+    x, rows = np.linspace(-2, 2, 1000), np.arange(1000)
+    y = np.sin(2 * x) + 0.3 * autoregressive(1000, 0.6)
     fit = nf.lwr(x, y)
     block = int(fit.selection.method.split()[2])
     assert "on each side" in fit.summary()
-    assert 0.4 < fit.serial_correlation < 0.8
-    for place, tolerance in (2, 1e-5), (-1, 1e-2):  # wide windows take the block as lying at the query
-        tau, rows = fit.selection.candidates[place], np.arange(150)
-        left_out = [
-            naive.operator(x, 1.0 * (abs(rows - i) > block), x[i], naive.tau_at(x, x[i], tau, 4))[0] for i in rows
-        ]
-        assert fit.selection.validation_error[place] == pytest.approx(np.mean((y - left_out @ y) ** 2), rel=tolerance)
+    assert fit.serial_correlation == pytest.approx(0.6, abs=0.08)
+    for place, tolerance in (3, 1e-5), (-1, 1e-2):  # wide windows take the block as lying at the query
+        roots = (abs(rows - rows[:, None]) > block) * np.exp(
+            -(((x - x[:, None]) / fit.selection.candidates[place]) ** 2) / 4
+        )
+        left_out = [np.polyfit(x - x[i], y, 1, w=roots[i])[1] for i in rows]
+        assert fit.selection.validation_error[place] == pytest.approx(np.mean((y - left_out) ** 2), rel=tolerance)
 
 
 @pytest.mark.parametrize("size", [2000, 200_000])

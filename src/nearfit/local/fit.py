@@ -189,8 +189,7 @@ class LocalFit(Fit):
             flags = self._estimate(x, Want.VALUE)[1] | ((x < low) | (x > high)) * np.uint8(Flag.OUTSIDE)
             return np.asarray(flags if self._model.kernel.compact else flags | self._at(x, far))
 
-        flags: Bits = self._for(new, compute)
-        return flags
+        return self._for(new, compute)
 
     def weights_at(self, point: Any) -> Floats:
         """The weight of every input row in the fit at one point: kernel times prior times robustness weight.
@@ -202,7 +201,7 @@ class LocalFit(Fit):
             raise ValueError(f"weights_at takes one point, not {point!r}")
         weights = self._data.weight_unit * self._smoother.weights_at(float(query[0, 0]))
         in_order = self._data.rows.ordering.unsort(weights)
-        return np.nan_to_num(self.sample.in_input_order(in_order, np.zeros(self.sample.idle_y.size)))
+        return np.asarray(np.nan_to_num(self.sample.in_input_order(in_order, np.zeros(self.sample.idle_y.size))))
 
     @property
     def trace(self) -> float:

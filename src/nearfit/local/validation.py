@@ -108,9 +108,9 @@ class Bins:
         if block:
             gone, pull = moving_sum(self.weight, block), moving_sum(self.weight * trial.residuals, block)
         retained = 1 - gone * trial.leverage
-        unsure = (retained < 1e-3) | (
-            np.ptp(holes, axis=1) > _NARROW * smoother.bandwidth.at(self.x) if block else False
-        )
+        unsure = retained < 1e-3
+        if block:
+            unsure |= np.ptp(holes, axis=1) > _NARROW * np.minimum(smoother.bandwidth.at(self.x), np.ptp(self.x) / 4)
         retained[unsure] = 1
         errors = trial.residuals + pull * trial.leverage / retained
         if (refit := np.flatnonzero(unsure)).size:
