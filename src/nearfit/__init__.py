@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nearfit.api import lowess, lwr
+    from nearfit.api import anova, loess, lowess, lwr
     from nearfit.core.fit import Interval, NearfitWarning
     from nearfit.core.selection import Selection
     from nearfit.local.engines.sums import Flag
     from nearfit.local.fit import LocalFit
 
 __version__ = "0.1.0"
-__all__ = ["Flag", "Interval", "LocalFit", "NearfitWarning", "Selection", "lowess", "lwr"]
+__all__ = ["Flag", "Interval", "LocalFit", "NearfitWarning", "Selection", "anova", "loess", "lowess", "lwr"]
 
 # Names are imported on first use, so that `import nearfit` and `nearfit --help` do not wait for Numba.
 _HOMES = {

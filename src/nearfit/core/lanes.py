@@ -186,6 +186,14 @@ def total(_: Any, lanes: Any) -> Any:
 
 
 @_instruction
+def sqrt(_: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _call(builder, f"llvm.sqrt.v{lanes.width}f64", lanes.vector, values)
+
+    return lanes(lanes), emit
+
+
+@_instruction
 def registers(_: Any, count: Any, width: Any) -> Any:
     """`count` zeroed lanes on the stack, to be indexed like a list. LLVM keeps in registers what fits."""
     lanes = _LanesType(width.literal_value)

@@ -41,6 +41,10 @@ class Sample:
     places: Indices | None  # in the input, of the rows that count and then of the idle ones
 
     @property
+    def predictors(self) -> str:
+        return ", ".join(axis.name for axis in self.axes)
+
+    @property
     def dropped(self) -> int:
         return self.size - self.y.size - self.idle_y.size
 
@@ -56,7 +60,7 @@ class Sample:
             return np.atleast_2d(new.values), None
         columns = read_columns(new, "new")
         named = {column.name: column for column in columns}
-        if len(self.axes) > 1 and np.ndim(new) == 1 and len(new) == len(self.axes):
+        if len(self.axes) > 1 and len(columns) == 1 and columns[0].values.size == len(self.axes):
             columns = read_columns([list(new)], "new")
         elif all(axis.name in named for axis in self.axes):
             columns = [named[axis.name] for axis in self.axes]

@@ -75,9 +75,11 @@ class Nearest:
 
     k: int
     rows: Floats
+    stretch: float = 1.0  # a factor on that distance
 
     def at(self, queries: Floats) -> Floats:
-        return kth_distance(self.rows, queries, self.k)
+        distances = kth_distance(self.rows, queries, self.k)
+        return np.multiply(distances, self.stretch, out=distances)
 
     def widened(self, queries: Floats, rows: Floats, points: Floats, terms: int) -> Floats:
-        return kth_distance(rows, queries, self.k)
+        return self.stretch * kth_distance(rows, queries, self.k)

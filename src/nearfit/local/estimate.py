@@ -30,6 +30,8 @@ class Polynomial:
 
     kernel: Kernel
     degree: int
+    parametric: tuple[int, ...] = ()  # predictors that distances leave out
+    drop_square: tuple[int, ...] = ()  # predictors that enter no power above the first
 
 
 class Estimates(NamedTuple):
@@ -75,7 +77,7 @@ class Estimator:
     def in_windows(self, windows: Windows, model: Polynomial, want: Want, sweep: Sweep | None = None) -> Estimates:
         """Fit at every query. `sweep`, if given, was planned for these windows."""
         count, attempts = windows.at.size, self._attempts(model)
-        table, flags = np.empty((want.count(model.degree), count)), np.zeros(count, np.uint8)
+        table, flags = np.empty((want.count(model.degree + 1), count)), np.zeros(count, np.uint8)
         doubtful = self._run(sweep.plan(self.points, model.degree), want, table, flags) if sweep else np.arange(count)
         while doubtful.size and (attempt := next(attempts, None)):
             source, depth = attempt
@@ -99,7 +101,7 @@ class Estimator:
 
     def tabulated(self, at: Floats, width: Width, model: Polynomial, want: Want) -> Estimates:
         """A Gaussian fit at queries in any order, interpolated where many of them share the usual bandwidth."""
-        rows, tau = want.count(model.degree), width.tau
+        rows, tau = want.count(model.degree + 1), width.tau
 
         def on_panels(nodes: Floats) -> tuple[Floats, Floats]:
             values, allowed = np.zeros((rows, *nodes.shape)), np.full((rows, *nodes.shape), -1.0)

@@ -1,4 +1,4 @@
-"""The fit that `lwr` and `lowess` return."""
+"""The fit that `lwr`, `lowess` and `loess` return."""
 
 import math
 from abc import abstractmethod
@@ -19,7 +19,7 @@ from nearfit.local.bandwidth import Width, kth_distance
 from nearfit.local.engines.sums import Flag
 from nearfit.local.estimate import Estimator, Polynomial
 from nearfit.local.inference import Inference
-from nearfit.local.ordering import Kind, Ordering
+from nearfit.local.ordering import Kind
 from nearfit.local.prepared import Prepared
 from nearfit.local.robust import reweighted
 from nearfit.local.smoother import Layout, Smoother
@@ -96,24 +96,25 @@ class LocalFit(Fit):
 
     @lazy
     def _inflation(self) -> float:
-        if self._data.rows.ordering.points.size > 2 and (self.selection or self._inference.may_be_correlated):
+        on_a_line = len(self.sample.axes) == 1 and self._data.rows.ordering.points.size > 2
+        if on_a_line and (self.selection or self._inference.may_be_correlated):
             return self._study.inflation
         return 1.0
 
     def _at(self, x: Floats, compute: Callable[[Floats], NDArray[Kind]]) -> NDArray[Kind]:
         """Apply a function of distinct, ascending queries to queries in any order."""
-        ordering = self._data.rows.ordering if x is self._data.x else Ordering(x)
+        ordering = self._data.rows.ordering if x is self._data.x else self._data.arrange(x)
         return ordering.to_input(compute(ordering.points))
 
     def _for(self, new: Any, compute: Callable[[Floats], NDArray[Kind]]) -> NDArray[Kind]:
         """Apply a function of coordinates to new points, or to every input row."""
         if new is None:
-            counted, idle = compute(self._data.x), self.sample.idle_x[0]
+            counted, idle = compute(self._data.x), self._data.coordinates(self.sample.idle_x)
             return self.sample.in_input_order(counted, compute(idle) if idle.size else counted[..., :0])
         points, absent = self.sample.read_points(new)
         if absent is None:
-            return compute(points[0])
-        return spread_out(compute(points[0][~absent]), np.flatnonzero(~absent), absent.size)
+            return compute(self._data.coordinates(points))
+        return spread_out(compute(self._data.coordinates(points[:, ~absent])), np.flatnonzero(~absent), absent.size)
 
     def _estimate(self, x: Floats, want: Want) -> tuple[Floats, Bits]:
         if self._unsorted:
@@ -128,9 +129,9 @@ class LocalFit(Fit):
 
     def _estimate_sorted(self, x: Floats, want: Want) -> tuple[Floats, Bits]:
         own = x is self._data.x
-        ordering = self._data.rows.ordering if own else Ordering(x)
+        ordering = self._data.rows.ordering if own else self._data.arrange(x)
         table, flags, _ = self._smoother.at(ordering.points, want, self._layout if own else None)
-        return ordering.to_input(table), ordering.to_input(flags) if flags.any() else np.zeros(x.size, np.uint8)
+        return ordering.to_input(table), ordering.to_input(flags) if flags.any() else np.zeros(x.shape[-1], np.uint8)
 
     def _announced(self, new: Any, want: Want) -> Floats:
         """Estimates for the user, with one warning if any window fell short."""
@@ -145,7 +146,7 @@ class LocalFit(Fit):
         if sum(short) and not self._always_short:
             warn(
                 f"at {count(sum(short), 'point')} of {table.shape[1]:,}, the window holds too few distinct values of "
-                f"{self.sample.axes[0].name} for degree {self.degree}, so a lower degree or the nearest rows were "
+                f"{self.sample.predictors} for degree {self.degree}, so a lower degree or the nearest rows were "
                 f"used; see flags(), or {self._remedy}"
             )
         return table
@@ -169,10 +170,11 @@ class LocalFit(Fit):
         return self._announced(new, Want.COEFFICIENTS).T
 
     def derivative(self, new: Any = None) -> Floats:
-        """The slope of each point's polynomial (per day, for dates)."""
+        """The slope of each point's polynomial (per day, for dates), or [point, predictor] if there are several."""
         if self.degree == 0:
             raise ValueError("a fit of degree 0 has no slope; use degree=1 or more")
-        return self.local_coef(new)[:, 1].copy()
+        slopes = self.local_coef(new)[:, 1 : 1 + len(self.sample.axes)]
+        return (slopes if slopes.shape[1] > 1 else slopes[:, 0]).copy()
 
     def flags(self, new: Any = None) -> Bits:
         """The `Flag` bits of each point, 0 where there is nothing to note."""
@@ -185,8 +187,7 @@ class LocalFit(Fit):
             )
 
         def compute(x: Floats) -> Bits:
-            low, high = self._data.limits
-            flags = self._estimate(x, Want.VALUE)[1] | ((x < low) | (x > high)) * np.uint8(Flag.OUTSIDE)
+            flags = self._estimate(x, Want.VALUE)[1] | self._data.is_outside(x) * np.uint8(Flag.OUTSIDE)
             return np.asarray(flags if self._model.kernel.compact else flags | self._at(x, far))
 
         return self._for(new, compute)
@@ -197,9 +198,9 @@ class LocalFit(Fit):
         Gaussian kernel weights are scaled so that the nearest row's is 1.
         """
         query, absent = self.sample.read_points(point)
-        if query.size != 1 or absent is not None:
+        if query.shape[1] != 1 or absent is not None:
             raise ValueError(f"weights_at takes one point, not {point!r}")
-        weights = self._data.weight_unit * self._smoother.weights_at(float(query[0, 0]))
+        weights = self._data.weight_unit * self._smoother.weights_at(self._data.coordinates(query))
         in_order = self._data.rows.ordering.unsort(weights)
         return np.asarray(np.nan_to_num(self.sample.in_input_order(in_order, np.zeros(self.sample.idle_y.size))))
 
@@ -266,11 +267,12 @@ class LocalFit(Fit):
         def errors(queries: Floats) -> Floats:
             noise: tuple[Floats | float, float]
             if method == "classical":
-                found, noise = inference.classical(queries), (inference.sigma, inference.freedom)
+                found = inference.classical(queries)
+                noise = inference.sigma, float(found.freedom)
             else:
                 found = inference.sandwich(queries, self._inflation)
                 noise = inference.local_sigma(queries, self._inflation) if kind == "prediction" else (0.0, 0.0)
-            length = self._model.kernel.roughness * inference.trace if kind == "simultaneous" else 0.0
+            length = self._length(inference.trace) if kind == "simultaneous" else 0.0
             multiple = critical_value(level, noise[1] if kind == "prediction" else found.freedom, length)
             return np.stack(
                 np.broadcast_arrays(found.centre, found.se, multiple, noise[0])[: 3 + (kind == "prediction")]
@@ -291,6 +293,10 @@ class LocalFit(Fit):
             lower, upper = lower + np.minimum(centre - fit, 0), upper + np.maximum(centre - fit, 0)
         lower, upper = np.minimum(lower, fit), np.maximum(upper, fit)
         return Interval(fit, se, lower, upper, level, kind, method)
+
+    def _length(self, trace: float) -> float:
+        """For the tube formula. On a surface, each further dimension multiplies the tail by about the bound, c ≈ 4."""
+        return self._model.kernel.roughness * trace * 4.0 ** (len(self.sample.axes) - 1)
 
     def _new_weights(self, new: Any, weights: Any, size: int) -> Floats:
         """Relative to the largest weight of the fit. Input rows keep their own; others weigh 1 unless told."""
@@ -326,5 +332,5 @@ class LocalFit(Fit):
             f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value!r}"
             for name, value in self.settings.items()
         )
-        data = f"{self.sample.response} on {self.sample.axes[0].name}, {count(self.sample.y.size, 'row')}"
+        data = f"{self.sample.response} on {self.sample.predictors}, {count(self.sample.y.size, 'row')}"
         return f"<{self.name} fit of {data}: {settings}>"

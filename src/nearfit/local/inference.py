@@ -13,7 +13,6 @@ import numpy as np
 from nearfit.core.lazy import lazy
 from nearfit.data.arrays import Floats
 from nearfit.local.robust import cutoff
-from nearfit.local.running import moving_sum
 from nearfit.local.smoother import Smoother
 from nearfit.local.solve import Want
 
@@ -124,9 +123,7 @@ class Inference:
         return Errors(value, self.sigma * np.sqrt(variance), self.freedom)
 
     def _nearby(self, values: Floats, rows_each_side: float) -> Floats:
-        """The sum of some values of the rows, over the points near each point."""
-        ordering = self.smoother.rows.ordering
-        return moving_sum(ordering.merge(values), round(rows_each_side * ordering.points.size / ordering.x.size))
+        return self.smoother.rows.ordering.nearby(values, rows_each_side)
 
     def _local_variance(self, squares: Floats, weights: Floats, rows_each_side: float) -> Floats:
         """The noise variance at each point, from the squares near it, or from all if the fit left too little there."""
@@ -140,7 +137,7 @@ class Inference:
     @property
     def _window(self) -> float:
         """About how many rows a window has on each side."""
-        return self._prior.size / self.trace / 2
+        return self._prior.size / float(self._leverage.sum()) / 2
 
     @lazy
     def _uneven(self) -> Smoother:
@@ -177,5 +174,11 @@ class Inference:
         """The size of the noise near each query, at weight 1, and its degrees of freedom."""
         half = max(self._window / 2, _WIDE_POOL)
         variance = self._local_variance(self._squares, np.ones(self._prior.size), half) * self._absorbed(inflation)[1]
-        sigma = self.unit * np.sqrt(np.interp(queries, self.smoother.rows.ordering.points, variance))
+        points = self.smoother.rows.ordering.points
+        if points.ndim == 1:
+            sigma = self.unit * np.sqrt(np.interp(queries, points, variance))
+        else:
+            from scipy.spatial import KDTree
+
+            sigma = self.unit * np.sqrt(variance[KDTree(points.T).query(queries.T)[1]])
         return sigma, self.freedom * min(2 * half / self._prior.size, 1)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from nearfit.core.lazy import lazy
 from nearfit.core.threads import blocks, in_parallel, thread_count
 from nearfit.data.arrays import Floats, Indices
+from nearfit.local.running import moving_sum
 
 Kind = TypeVar("Kind", bound=np.generic)
 
@@ -93,6 +94,33 @@ class Ordering:
         """Give each sorted row the value of its point, along the last axis."""
         return values if self.starts is None else np.repeat(values, self.counts, axis=-1)
 
+    def nearby(self, values: Floats, rows_each_side: float) -> Floats:
+        """The sum of some values of the sorted rows, over the points near each point."""
+        return moving_sum(self.merge(values), round(rows_each_side * self.points.size / self.x.size))
+
     def to_input(self, values: NDArray[Kind]) -> NDArray[Kind]:
         """Give each input row the value of its point."""
         return self.unsort(self.repeat(values))
+
+
+class Scatter(Ordering):
+    """Rows of several predictors, [predictor, row]. They keep their order, and each is a point of its own."""
+
+    def __init__(self, z: Floats) -> None:
+        self.order, self.starts = None, None
+        self.x = self.points = np.ascontiguousarray(z)
+
+    @lazy
+    def _along_curve(self) -> Indices:
+        """The rows along Morton's curve through their ranks, on which neighbours are mostly near one another."""
+        ranks = [np.searchsorted(np.sort(values), values) * 2**15 // values.size for values in self.x]
+        key = np.zeros(self.x.shape[1], np.intp)
+        for bit in reversed(range(15)):
+            for rank in ranks:
+                key = key << 1 | rank >> bit & 1
+        return np.argsort(key, kind="stable")
+
+    def nearby(self, values: Floats, rows_each_side: float) -> Floats:
+        sums = np.empty(values.size)
+        sums[self._along_curve] = moving_sum(values[self._along_curve], round(rows_each_side))
+        return sums

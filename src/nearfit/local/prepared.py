@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nearfit.core.lazy import fields_only, lazy
-from nearfit.data.arrays import Floats
+from nearfit.data.arrays import Floats, Mask
 from nearfit.data.sample import Sample
 from nearfit.data.scale import centre_and_spread, subsample
 from nearfit.local.engines.cells import summarise_on_grid
@@ -28,11 +28,23 @@ class Prepared:
 
     @lazy
     def x(self) -> Floats:
-        return self.sample.x[0]  # type: ignore[no-any-return]
+        return self.coordinates(self.sample.x)
 
-    @property
-    def limits(self) -> tuple[float, float]:
-        return self.sample.limits[0]
+    def coordinates(self, points: Floats) -> Floats:
+        """Points [predictor, point] as the smoothers take them."""
+        return np.asarray(points[0])
+
+    def arrange(self, x: Floats) -> Ordering:
+        return Ordering(x)
+
+    def is_outside(self, x: Floats) -> Mask:
+        low, high = self.limits
+        return np.asarray(((np.atleast_2d(x) < low) | (np.atleast_2d(x) > high)).any(axis=0))
+
+    @lazy
+    def limits(self) -> Floats:
+        """[(low, high), predictor, 1]"""
+        return np.atleast_2d(self.coordinates(np.array(self.sample.limits))).T[:, :, None]
 
     @lazy
     def _scale(self) -> tuple[float, float]:
@@ -54,7 +66,7 @@ class Prepared:
 
     @lazy
     def rows(self) -> Rows:
-        ordering, weights = Ordering(self.x), self._weights
+        ordering, weights = self.arrange(self.x), self._weights
         y = ordering.sort(self.sample.y)
         y = np.subtract(y, self.centre, out=None if y is self.sample.y else y)
         return Rows(ordering, y, None if weights is None else ordering.sort(weights), self._scale[1])
@@ -65,7 +77,7 @@ class Prepared:
 
     def on_grid(self, bandwidth: float) -> Estimator | None:
         """For Gaussian fits of this bandwidth without sorting, if most rows fall in crowded cells."""
-        x, y, weights, (low, high) = self.x, self.sample.y, self._weights, self.limits
+        x, y, weights, (low, high) = self.x, self.sample.y, self._weights, self.sample.limits[0]
         some = np.sort(subsample(x))
         if x.size < _WORTH_A_GRID or np.count_nonzero(np.diff(some)) < 0.9 * some.size:  # ties merge by sorting
             return None

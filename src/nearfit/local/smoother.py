@@ -120,11 +120,11 @@ class Smoother:
         found.table[:, starved], flags, _ = self.estimator.in_windows(wider, whole, want)
         found.flags[starved] = flags | (wider.bandwidth > windows.bandwidth[starved]) * np.uint8(Flag.WIDENED)
 
-    def weights_at(self, query: float) -> Floats:
+    def weights_at(self, query: Floats) -> Floats:
         """Kernel times total weight, for each sorted row."""
         weights = np.ones(self.rows.y.size) if self.weights is None else self.weights
         distance = np.where(weights > 0, np.abs(self.rows.ordering.x - query), np.inf)
-        return np.asarray(weights * self._kernel_at(query, distance))
+        return np.asarray(weights * self._kernel_at(float(query[0]), distance))
 
     def _kernel_at(self, query: float, distance: Floats) -> Any:
         at, shape, nearest = np.array([query]), self.model.kernel, distance.min()

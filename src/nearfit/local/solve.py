@@ -30,8 +30,8 @@ class Want(Enum):
     VARIANCES = (_VALUE, _COEFFICIENTS)  # those two; Σ (ℓ/w)²·c for columns 2 and 3
     COEFFICIENTS = (_COEFFICIENTS, None)  # of the powers of x - query
 
-    def count(self, degree: int) -> int:
-        return len(range(_COEFFICIENTS + degree + 1)[slice(*self.value)])
+    def count(self, terms: int) -> int:
+        return len(range(_COEFFICIENTS + terms)[slice(*self.value)])
 
 
 @functools.cache
@@ -105,7 +105,7 @@ def solve(sums: Sums, want: Want, tolerance: float, accuracy: float, table: Floa
     arrays = sums.values, sums.slots, sums.basis, sums.peak
     doubts = _solve_kernel(terms)(*arrays, count, tolerance, 2e-3 / accuracy, coefficients, answers)
     table[:, sums.queries] = answers[slice(*want.value), :count]
-    if coefficients:
+    if coefficients and sums.unit is not None:
         with np.errstate(all="ignore"):  # a window of no width is in doubt anyway
             for power in range(1, terms):
                 table[power:, sums.queries] /= sums.unit

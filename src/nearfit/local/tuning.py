@@ -32,7 +32,7 @@ def width(tau: float, neighbors: int | None, model: Polynomial, points: Floats) 
     return Width(tau, neighbors, 1.0 if model.kernel.compact else 0.5, points)
 
 
-def _doublings(low: float, high: float) -> list[float]:
+def doublings(low: float, high: float) -> list[float]:
     rungs = min(max(round(math.log2(high / low)), 1), _MOST_RUNGS)
     return [low * (high / low) ** (rung / rungs) for rung in range(rungs + 1)]
 
@@ -67,7 +67,7 @@ class Study:
         """From where `neighbors` sets most bandwidths to where the fit is all but global."""
         x, stretch = self.bins.x, 2 if model.kernel.compact else 1
         floors = stretch / 2 * kth_distance(x, x, max(neighbors, 3) * (2 if self.pooled else 1))
-        return _doublings(float(np.partition(floors, x.size // 4)[x.size // 4]), 2 * stretch * float(x[-1] - x[0]))
+        return doublings(float(np.partition(floors, x.size // 4)[x.size // 4]), 2 * stretch * float(x[-1] - x[0]))
 
     @lazy
     def correlation(self) -> Correlation:
@@ -187,7 +187,7 @@ class Study:
             return round(span * x.size) / x.size
 
         least = min((default_neighbors(model.degree) + 1) / self.bins.x.size, 1.0)
-        ladder = [whole_rows(span) for span in _doublings(least, 1.0)]
+        ladder = [whole_rows(span) for span in doublings(least, 1.0)]
         return self._select("span", ladder, fit, lambda a, b: whole_rows(halfway(a, b)))
 
 

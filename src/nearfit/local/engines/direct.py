@@ -7,7 +7,6 @@ well conditioned across gaps, tight clusters and weights of any size, an outlier
 and a term that the window cannot determine vanishes exactly.
 """
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -29,6 +28,7 @@ from nearfit.local.engines.sums import (
     Windows,
     compiled_reach,
     compiled_weight,
+    packed_slots,
     padded,
 )
 
@@ -237,7 +237,7 @@ def plan(points: Points, windows: Windows, shape: Kernel, degree: int, depth: fl
     in_parallel(frame, blocks(count, 64 * _BLOCK))
     low, high = bounds[:, _LOW], bounds[:, _HIGH]
     visits = int((high - low).sum())
-    tree, slots = tree_for(visits), _slots(terms)
+    tree, slots = tree_for(visits), packed_slots(terms)
     extent = x[high - 1] - x[low]
     unit = np.where(extent > 0, extent, 1.0)
     error = np.zeros(count) if shape.compact else _gaussian_error(points, bounds, frames, unit, degree, depth)
@@ -256,14 +256,6 @@ def plan(points: Points, windows: Windows, shape: Kernel, degree: int, depth: fl
         yield Sums(part, sums, slots, basis, unit[part], peak, flags[part])
 
     return [task(part) for part in blocks(count, min(_BLOCK, max(16, count * _VISITS // max(visits, 1), count // 64)))]
-
-
-@functools.cache
-def _slots(terms: int) -> Indices:
-    slots = np.empty((terms, terms), np.intp)
-    a, b = np.triu_indices(terms)
-    slots[a, b] = slots[b, a] = np.arange(a.size)
-    return slots
 
 
 def _gaussian_error(points: Points, bounds: Indices, frames: Floats, unit: Floats, degree: int, depth: float) -> Floats:

@@ -12,6 +12,7 @@ be merged, summarised or gathered from chunks before an engine sees them, and no
 number of predictors.
 """
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntFlag
@@ -109,7 +110,7 @@ class Sums(NamedTuple):
     values: Floats  # [column, slot, query]; the last slot bounds the error of the others
     slots: Indices  # [a, b]: the slot of φₐ·φᵦ; in column 1, the slot of φₐ is a
     basis: Floats  # [a, j, query]: the coefficient in φₐ of the j-th monomial of (x - query)/unit
-    unit: Floats
+    unit: Floats | None  # None is 1
     peak: Floats  # K at the query itself: engines may scale the weights
     flags: Bits | None
 
@@ -122,3 +123,12 @@ Task: TypeAlias = Iterator[Sums]
 def padded(count: int) -> int:
     """Room for `count` queries in whole lanes. An odd number of them keeps rows from sharing cache sets."""
     return (count // LANES + 1 | 1) * LANES
+
+
+@functools.cache
+def packed_slots(terms: int) -> Indices:
+    """One slot for each pair of terms."""
+    slots = np.empty((terms, terms), np.intp)
+    a, b = np.triu_indices(terms)
+    slots[a, b] = slots[b, a] = np.arange(a.size)
+    return slots

@@ -1,0 +1,147 @@
+"""The interpolated surface: local fits at the vertices of a k-d tree, blended in between.
+
+Its smoother matrix is L = B·A, where A holds the weights on y of each vertex's value and slopes, and B the few
+blending weights of each row. So every statistic comes from small matrices over those slots, such as A·Aᵀ.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nearfit.core.lazy import lazy
+from nearfit.core.threads import blocks, in_parallel
+from nearfit.data.arrays import Floats, Indices
+from nearfit.local.engines.surface import KdTree, blend, quadratic_forms, weighted_sums
+from nearfit.local.estimate import Estimates
+from nearfit.local.loess.scattered import Operators, ScatteredSmoother, recast
+from nearfit.local.smoother import Layout, Smoother
+from nearfit.local.solve import Want
+
+MOST_SLOTS = 8000  # for standard errors and exact statistics, which keep square matrices over the slots
+_BLOCK = 1 << 15  # blending weights held at once
+_ROWS = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class InterpolatedSmoother(Smoother):
+    tree: KdTree = field(kw_only=True)
+    limits: Floats = field(kw_only=True)  # [(low, high), predictor, 1], of the data
+
+    @property
+    def _size(self) -> int:
+        """The slots of a vertex."""
+        return len(self.tree.vertices) + 1
+
+    @lazy
+    def _direct(self) -> Smoother:
+        return recast(self, Smoother if self._size == 2 else ScatteredSmoother)  # type: ignore[no-any-return]
+
+    @lazy
+    def _at_vertices(self) -> tuple[Floats, np.ndarray]:
+        vertices = self.tree.vertices
+        table, flags, _ = self._direct.at(vertices[0] if self._size == 2 else vertices, Want.COEFFICIENTS)
+        values = np.zeros((vertices.shape[1], self._size))
+        values[:, : len(table)] = table[: self._size].T
+        return values.ravel(), flags
+
+    def lay_out(self, queries: Floats) -> None:
+        return None
+
+    def weights_at(self, query: Floats) -> Floats:
+        return self._direct.weights_at(query)
+
+    def at(self, queries: Floats, want: Want, layout: Layout | None = None) -> Estimates:
+        """Outside the data, and for coefficients, this is the local fit itself. Only own points have a leverage."""
+        if want is Want.COEFFICIENTS:
+            return self._direct.at(queries, want)
+        at, own = np.ascontiguousarray(np.atleast_2d(queries)), queries is self.rows.ordering.points
+        table, flags = np.zeros((want.count(0), at.shape[1])), np.zeros(at.shape[1], np.uint8)
+        (values, vertex_flags), products = self._at_vertices, self._products[1] if want is Want.VARIANCES else []
+        flagged = vertex_flags.any()
+
+        def interpolate(part: slice) -> None:
+            slots, weights = blend(self.tree, at, part)
+            weighted_sums(slots, weights, values, table[0, part])
+            for row, matrix in enumerate(products, 2):
+                quadratic_forms(slots, weights, matrix, table[row, part])
+            if flagged:
+                flags[part] = np.bitwise_or.reduce(vertex_flags[slots // self._size] * (weights != 0), axis=1)
+
+        in_parallel(interpolate, blocks(at.shape[1], max(4 * _BLOCK // self._size**3, 512)))
+        if own and want is not Want.VALUE:
+            table[1] = self._products[0]
+        elif not own and (outside := np.flatnonzero(((at < self.limits[0]) | (at > self.limits[1])).any(axis=0))).size:
+            table[:, outside], flags[outside], _ = self._direct.at(queries[..., outside], want)
+        return Estimates(table, flags, np.empty(0, np.intp))
+
+    @lazy
+    def _operators(self) -> Operators:
+        return recast(self, ScatteredSmoother).operators(self.tree.vertices, self._size)  # type: ignore[no-any-return]
+
+    def _pieces(self, chosen: Indices) -> tuple[Indices, Floats, Floats]:
+        """The slots that matter to some neighbouring points, and A/W and Bᵀ for those slots and points."""
+        z, operators, size = np.atleast_2d(self.rows.ordering.points).take(chosen, axis=1), self._operators, self._size
+        slots, weights = blend(self.tree, z, slice(0, chosen.size))
+        gaps = operators.at - operators.at.clip(z.min(axis=1, keepdims=True), z.max(axis=1, keepdims=True))
+        used = np.sqrt(np.square(gaps[operators.measured]).sum(axis=0)) < operators.limit
+        used[slots[:, ::size] // size] = True
+        vertices, places = np.flatnonzero(used), np.cumsum(np.repeat(used, size)) - 1
+        cells = places[slots] * chosen.size + np.arange(chosen.size)[:, None]
+        blending = np.bincount(cells.ravel(), weights.ravel(), vertices.size * size * chosen.size)
+        fits = operators.on(vertices, z).reshape(-1, chosen.size)
+        return (vertices[:, None] * size + np.arange(size)).ravel(), fits, blending.reshape(fits.shape)
+
+    def _add_up(self, count: int, terms: Callable[[Indices, Floats, Floats], list[Floats]]) -> Floats:
+        """The sums over all points of `count` matrices over the slots, given by `terms(points, A/W, Bᵀ)`."""
+        slots = self.tree.vertices.shape[1] * self._size
+        if count and slots > MOST_SLOTS:
+            raise ValueError(
+                f"the surface has {self.tree.vertices.shape[1]:,} vertices, too many for standard errors (the limit "
+                f'is {MOST_SLOTS // self._size:,}); use a larger span or cell, or surface="direct"'
+            )
+        ordering, totals, _ = (
+            self.rows.ordering,
+            np.zeros((count, slots * bool(count), slots * bool(count))),
+            self._operators,
+        )
+        order = np.arange(ordering.points.size) if self._size == 2 else np.concatenate(self.tree.rows)
+
+        def add(part: slice) -> tuple[Indices, list[Floats]]:
+            used, fits, blending = self._pieces(order[part])
+            return used, terms(order[part], fits, blending)
+
+        parts = blocks(order.size, _ROWS if slots < 1000 or self._size == 2 else _ROWS // 4)
+        for batch in blocks(len(parts), 64 if self._size < 4 else 8):
+            for used, matrices in in_parallel(add, parts[batch]):
+                for sum_so_far, matrix in zip(totals, matrices, strict=True):
+                    sum_so_far[np.ix_(used, used)] += matrix
+        return totals
+
+    @lazy
+    def _products(self) -> tuple[Floats, Floats]:
+        """The leverage of a unit of weight at each point, and (A/W)·c·(A/W)ᵀ for each column c of `noise`."""
+        leverage, noise = np.empty(self.rows.ordering.points.shape[-1]), [] if self.noise is None else self.noise
+
+        def terms(chosen: Indices, fits: Floats, blending: Floats) -> list[Floats]:
+            leverage[chosen] = np.einsum("si,si->i", fits, blending)
+            return [(fits * column[chosen]) @ fits.T for column in noise]
+
+        return leverage, self._add_up(len(noise), terms)
+
+    def fourth_order_trace(self) -> float:
+        """tr N², where N = (I - L)(I - L)ᵀ - I, by cycling each product of L = B·A down to the slots."""
+        ordering = self.rows.ordering
+        weights = np.ones(self.rows.y.size) if self.weights is None else self.weights
+        counts, merged, squares = (ordering.merge(weights**power) for power in range(3))
+
+        def terms(chosen: Indices, fits: Floats, blending: Floats) -> list[Floats]:
+            return [
+                (blending * counts[chosen]) @ blending.T,
+                (fits * merged[chosen]) @ blending.T,
+                (fits * squares[chosen]) @ fits.T,
+            ]
+
+        btb, ab, aat = self._add_up(3, terms)
+        outer = aat @ btb  # has the traces of L·Lᵀ
+        return float(2 * np.sum(ab * ab.T) + 2 * np.trace(outer) - 4 * np.sum(ab * outer.T) + np.sum(outer * outer.T))

@@ -1,0 +1,258 @@
+"""`loess`: its options, its coordinates, and how it chooses its span."""
+
+import math
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from nearfit.core.fit import read_only, warn
+from nearfit.core.lazy import lazy
+from nearfit.core.selection import Score, Selection, halfway, select
+from nearfit.data.arrays import Floats
+from nearfit.data.options import is_auto, one_of, positive_number, whole_number
+from nearfit.data.sample import Sample, count
+from nearfit.local.bandwidth import Nearest
+from nearfit.local.engines.neighbours import monomials
+from nearfit.local.engines.sums import KERNELS
+from nearfit.local.engines.surface import grow
+from nearfit.local.estimate import Polynomial
+from nearfit.local.fit import LocalFit
+from nearfit.local.loess.interpolated import InterpolatedSmoother
+from nearfit.local.loess.scattered import ScatteredSmoother
+from nearfit.local.loess.statistics import LoessInference
+from nearfit.local.models import MOST_PASSES, _tuned
+from nearfit.local.ordering import Ordering, Scatter
+from nearfit.local.prepared import Prepared
+from nearfit.local.robust import default_passes
+from nearfit.local.smoother import Rows, Smoother
+from nearfit.local.solve import Want
+from nearfit.local.tuning import Study, doublings, without_outliers
+
+MOST_PREDICTORS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled(Prepared):
+    """A sample of several predictors, each divided by its own scale."""
+
+    normalize: bool
+
+    @lazy
+    def divisors(self) -> Floats:
+        return np.array([_trimmed_deviation(values) if self.normalize else 1.0 for values in self.sample.x])
+
+    @lazy
+    def scales(self) -> Floats:
+        """The divisors times one power of two, which changes no digit but keeps squares of distances in range."""
+        widest = (np.ptp(self.sample.limits, axis=1) / self.divisors).max()
+        return np.ldexp(self.divisors, math.frexp(widest)[1])
+
+    def coordinates(self, points: Floats) -> Floats:
+        return points / self.scales[:, None]
+
+    def arrange(self, x: Floats) -> Ordering:
+        return Scatter(x)
+
+
+def _trimmed_deviation(values: Floats) -> float:
+    """Without the tenth at each end, as in R; or, where R would divide by zero, with them."""
+    trim = math.ceil(0.1 * values.size)
+    for kept in np.sort(values)[trim:-trim], values:
+        if kept.size > 1 and (extent := float(np.ptp(kept))):
+            unit = math.ldexp(1, math.frexp(extent)[1])
+            return float(np.std(kept / unit, ddof=1)) * unit
+    return 1.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LoessFit(LocalFit):
+    """Local regression as R's `loess` computes it."""
+
+    name = "loess"
+    span: float
+    surface: str
+    normalize: bool
+    cell: float
+    statistics: str
+    _rough_trace: bool = False
+
+    @property
+    def parametric(self) -> tuple[int, ...]:
+        return self._model.parametric
+
+    @property
+    def drop_square(self) -> tuple[int, ...]:
+        return self._model.drop_square
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        names = "span", "degree", "robust", "surface", "normalize", "parametric", "drop_square", "cell", "statistics"
+        return {name: getattr(self, name) for name in names}
+
+    @property
+    def _remedy(self) -> str:
+        return "use a larger span"
+
+    @property
+    def _rows_in_window(self) -> int:
+        size = self.sample.y.size
+        return max(int(min(size * self.span + 1e-5, size)), 1)
+
+    @property
+    def _exponents(self) -> np.ndarray:
+        return monomials(len(self.sample.axes), self.degree, self.drop_square).exponents
+
+    @property
+    def _always_short(self) -> bool:
+        return self._rows_in_window - (self.span <= 1) < len(self._exponents)  # the farthest row has no weight
+
+    def _plain_smoother(self) -> Smoother:
+        rows, predictors = self._data.rows, len(self.sample.axes)
+        window = Nearest(self._rows_in_window, rows.ordering.x, math.sqrt(max(self.span, 1)))
+        if self.surface == "direct":
+            return (Smoother if predictors == 1 else ScatteredSmoother)(rows, window, self._model)
+        measured, limits = [axis for axis in range(predictors) if axis not in self.parametric], self._data.limits
+        most = int(min(rows.y.size * (self.span * self.cell), rows.y.size))
+        tree = grow(np.atleast_2d(rows.ordering.x), limits[:, :, 0].T.tolist(), measured, most)
+        return InterpolatedSmoother(rows, window, self._model, tree=tree, limits=limits)
+
+    @lazy
+    def _inference(self) -> LoessInference:
+        return LoessInference(self._smoother, self.statistics == "exact", self.span, self._rough_trace)
+
+    def with_approximate_trace(self) -> "LoessFit":
+        """The same fit, with the statistics that R gives under `trace.hat = "approximate"`."""
+        return replace(self, _rough_trace=True)
+
+    @property
+    def delta1(self) -> float:
+        """tr A, where A = (I - L)(I - L)ᵀ for the smoother matrix L."""
+        return self._inference.delta1
+
+    @property
+    def delta2(self) -> float:
+        """tr A²."""
+        return self._inference.delta2
+
+    @property
+    def enp(self) -> float:
+        """The equivalent number of parameters, tr LᵀL."""
+        return self.delta1 + 2 * self.trace - self.sample.y.size
+
+    @property
+    def df_residual(self) -> float:
+        """δ₁²/δ₂, the degrees of freedom of classical intervals."""
+        return self.delta1**2 / self.delta2 if self.has_band else 0.0
+
+    @property
+    def band_method(self) -> str:
+        automatic = self.selection and len(self.sample.axes) <= 3 and self._unbiased.has_freedom
+        return "corrected" if automatic else "classical"
+
+    def _by_row(self, values: Floats, idle: Floats | float) -> Floats:
+        filled = np.full(self.sample.idle_y.size, idle)
+        return read_only(self.sample.in_input_order(self._data.rows.ordering.unsort(values), filled))
+
+    @lazy
+    def leverages(self) -> Floats:
+        """The diagonal of the smoother matrix before any robust pass."""
+        return self._by_row(self._inference.hat_diagonal, 0.0)
+
+    @lazy
+    def robustness_weights(self) -> Floats:
+        """The factor on each row's weight in the last pass."""
+        robustness = self._smoother.robustness
+        return self._by_row(np.ones(self.sample.y.size) if robustness is None else robustness, 1.0)
+
+    @lazy
+    def pseudovalues(self) -> Floats:
+        """The responses from which a robust fit takes its `sigma`; y itself in a plain fit."""
+        return self._by_row(self._inference.pseudovalues + self._data.centre, self.sample.idle_y)
+
+    @property
+    def divisors(self) -> Floats:
+        """What each predictor is divided by before distances are measured."""
+        return self._data.divisors.copy() if isinstance(self._data, Scaled) else np.ones(1)
+
+    def local_coef(self, new: Any = None) -> Floats:
+        """[point, term]: the local fit's polynomial about each point: 1, the predictors, then x₁², x₁x₂, …, x₂², …."""
+        coefficients = super().local_coef(new)
+        if isinstance(self._data, Scaled):
+            return np.asarray(coefficients / np.prod(self._data.scales**self._exponents, axis=1))
+        return coefficients
+
+
+def _choose_on_surface(fit: LoessFit, rows: Rows) -> LoessFit:
+    """Leave-one-out error from the leverages, for several predictors."""
+    size, unit = rows.y.size, rows.spread or 1.0
+    weights = np.ones(size) if rows.weights is None else rows.weights
+
+    def score(span: float) -> Score:
+        smoother = replace(replace(fit, span=span)._plain_smoother(), rows=rows)
+        value, leverage = smoother.at(rows.ordering.points, Want.LEVERAGE).table
+        squares, leverage = weights * ((rows.y - value) / unit) ** 2, weights * leverage
+        # A row that decides its own fit says nothing of the error. It counts as no better than predicted by the mean.
+        losses = np.where(
+            leverage < 0.999, squares / (1 - leverage.clip(max=0.999)) ** 2, weights * np.var(rows.y / unit)
+        )
+        total = weights.sum()
+        return Score(squares.sum() / total, losses.sum() / total, leverage.sum(), losses.mean() / total)
+
+    least = min(max(3 * len(fit._exponents) / size, 0.01 * len(fit.sample.axes) ** 2 / 4), 1.0)
+    selection = select("span", doublings(least, 4.0), score, "leaving out one row", unit, halfway)
+    return _with_span(fit, selection)
+
+
+def _with_span(fit: LoessFit, selection: Selection) -> LoessFit:
+    return replace(fit, selection=selection, span=selection.chosen)
+
+
+def _with_automatic_span(start: LoessFit) -> LoessFit:
+    def choose(study: Study) -> LoessFit:
+        return _with_span(start, study.choose_span(start._model))
+
+    if len(start.sample.axes) == 1:
+        return _tuned(start, choose)
+    first = _choose_on_surface(start, start._data.rows)
+    return _choose_on_surface(start, without_outliers(first._smoother)) if start.robust else first
+
+
+def _positions(chosen: Any, option: str, sample: Sample) -> tuple[int, ...]:
+    names = [axis.name for axis in sample.axes]
+    positions = set()
+    for each in [chosen] if isinstance(chosen, str | Integral) else chosen:
+        if isinstance(each, str):
+            positions.add(names.index(one_of(each, f"each name in {option}", names)))
+        else:
+            positions.add(whole_number(each, f"each position in {option}", 0, len(names) - 1))
+    return tuple(sorted(positions))
+
+
+def fit_loess(sample: Sample, span: Any, degree: Any, robust: Any, surface: Any, normalize: Any, parametric: Any,
+              drop_square: Any, cell: Any, statistics: Any) -> LoessFit:  # fmt: skip
+    predictors = len(sample.axes)
+    if predictors > MOST_PREDICTORS:
+        raise ValueError(f"loess takes one to {MOST_PREDICTORS} predictors, but x has {predictors}; for more, see lwr")
+    model = Polynomial(
+        KERNELS["tricube"], whole_number(degree, "degree", 0, 2),
+        _positions(parametric, "parametric", sample), _positions(drop_square, "drop_square", sample),
+    )  # fmt: skip
+    if len(model.parametric) == predictors:
+        raise ValueError("at least one predictor must not be parametric")
+    if model.drop_square and (model.degree < 2 or predictors == 1):
+        raise ValueError("drop_square needs degree 2 and at least two predictors")
+    fit = LoessFit(
+        sample, None, default_passes(sample.y) if robust is None else whole_number(robust, "robust", 0, MOST_PASSES),
+        model, Prepared(sample) if predictors == 1 else Scaled(sample, bool(normalize)),
+        1.0 if is_auto(span) else positive_number(span, "span"), one_of(surface, "surface", ["interpolate", "direct"]),
+        bool(normalize), positive_number(cell, "cell"), one_of(statistics, "statistics", ["approximate", "exact"]),
+    )  # fmt: skip
+    fit = _with_automatic_span(fit) if is_auto(span) else fit
+    if fit._always_short:
+        warn(
+            f"span={fit.span:.3g} holds {count(fit._rows_in_window, 'row')} of {sample.y.size:,}, too few points for "
+            f"degree {fit.degree}, so the fit has a lower degree and follows the data; use a larger span"
+        )
+    return fit
