@@ -35,15 +35,15 @@ def peak_memory(call):
     return read("VmHWM") - before
 
 
-def in_r(expression, x, y, setup=""):
+def in_r(expression, x, y, timed=True):
     """The value of an R expression in x and y, with its best time and the peak that it adds to R's heap."""
     with tempfile.TemporaryDirectory() as folder:
         np.r_[np.ravel(x, "F"), y].tofile(Path(folder, "data"))
-        script = f"""{setup}
+        script = f"""
             data <- file("data", "rb"); x <- readBin(data, "double", {x.size}); y <- readBin(data, "double", {y.size})
             call <- function() {expression}
             before <- sum(gc(reset = TRUE)[, 2]); value <- call(); memory <- sum(gc()[, 6]) - before
-            times <- c()
+            times <- {"c()" if timed else "rep(2, 3)"}
             while (length(times) < 3 || sum(times) < 2) {{
                 started <- Sys.time(); call(); times <- c(times, as.numeric(Sys.time() - started, units = "secs"))
             }}

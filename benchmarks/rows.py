@@ -3,14 +3,16 @@
 import contextlib
 import io
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+import fastloess
 import fastlowess
 import numpy as np
 from measure import in_r
 
 import nearfit as nf
+from nearfit import compat
 
 with contextlib.redirect_stdout(io.StringIO()):
     import fastlpr
@@ -47,11 +49,13 @@ def tricube(x, y, queries, span, robustness=1.0, trim=1.0, degree=1):
     return np.array(values)
 
 
-def lowess(x, y, queries, span):
+def lowess(x, y, queries, span, r_cutoffs=True):
     """The last pass by the definition. The passes before it, which would take hours, come from nearfit."""
-    sizes = np.abs(nf.lowess(x, y, span=span, robust=2).residuals)
-    u = sizes / (6 * np.median(sizes))
-    return tricube(x, y, queries, span, np.where(u <= 0.001, 1, (u <= 0.999) * (1 - u**2) ** 2), trim=0.999)
+    before = (
+        nf.lowess(x, y, span=span, robust=2).fitted if r_cutoffs else compat.lowess(y, x, span, 2, return_sorted=False)
+    )
+    u, trim = np.abs(y - before) / (6 * np.median(np.abs(y - before))), 0.999 if r_cutoffs else 1
+    return tricube(x, y, queries, span, np.where(u <= 1 - trim, 1, (u <= trim) * (1 - u**2) ** 2), trim)
 
 
 @dataclass
@@ -112,6 +116,39 @@ def lowess_row(size, target, span=0.3, design="", **options):
     )
 
 
+def surface(size, predictors):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(size, predictors))
+    return x.squeeze(), np.sin(2 * x).sum(axis=1) + 0.3 * random.standard_t(4, size)
+
+
+def loess_in_r(x, y, queries):
+    """The interpolated surface is defined by what R computes."""
+    values = in_r("fitted(loess(y ~ matrix(x, length(y)), span = 0.3, statistics = 'none'))", x, y, timed=False)[0]
+    first = x if x.ndim == 1 else x[:, 0]
+    order = np.argsort(first)
+    return values[order[np.searchsorted(first[order], queries if x.ndim == 1 else queries[:, 0])]]
+
+
+def loess_row(size, predictors, target, drop_in=False):
+    options = {"degree": "quadratic", "iterations": 0, "dimensions": predictors, "boundary_degree_fallback": False}
+
+    def through_drop_in(x, y):
+        model = compat.loess(x, y, span=0.3)
+        model.fit()
+        return model.outputs.fitted_values
+
+    return Row(
+        f"loess, span 0.3, {size:.0e}{', 2 predictors' * (predictors == 2)}{', drop-in' * drop_in}",
+        partial(surface, size, predictors),
+        target,
+        through_drop_in if drop_in else lambda x, y: nf.loess(x, y, span=0.3).fitted,
+        "fastloess",
+        lambda x, y: fastloess.Loess(0.3, **options, **PLAIN).fit(x.ravel(), y).y,
+        loess_in_r,
+    )
+
+
 ROWS = [
     Row(
         "lwr, tau 0.1, 1e+06",
@@ -150,4 +187,23 @@ ROWS = [
     lowess_row(10**6, None, 0.02, "uniform"),
     lowess_row(10**6, None, 0.02, "lognormal"),
     lowess_row(100, None),
+    replace(
+        lowess_row(10**6, 3),
+        name="lowess, span 0.3, 1e+06, rough, drop-in",
+        ours=lambda x, y: compat.lowess(y, x, frac=0.3, return_sorted=False),
+        definition=lambda x, y, queries: lowess(x, y, queries, 0.3, r_cutoffs=False),
+    ),
+    loess_row(10**3, 1, 2),
+    loess_row(10**6, 1, 10),
+    loess_row(10**6, 1, 10, drop_in=True),
+    loess_row(10**5, 2, 5),
+    Row(
+        "loess, span 0.3, 1e+04, direct",
+        partial(sample, 10**4),
+        200,
+        lambda x, y: nf.loess(x, y, span=0.3, surface="direct").fitted,
+        "R loess",
+        partial(in_r, "fitted(loess(y ~ x, span = 0.3, surface = 'direct', statistics = 'none'))"),
+        partial(tricube, span=0.3, degree=2),
+    ),
 ]

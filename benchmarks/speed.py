@@ -35,6 +35,7 @@ FITS = {
     "lwr, tau 0.1": lambda x, y: nf.lwr(x, y, tau=0.1).fitted,
     "lwr, automatic tau": lambda x, y: nf.lwr(x, y).fitted,
     "lowess, span 0.3": lambda x, y: nf.lowess(x, y, span=0.3).fitted,
+    "loess, span 0.3": lambda x, y: nf.loess(x, y, span=0.3).fitted,
     "lwr with its band": lambda x, y: nf.lwr(x, y, tau=0.1).interval(),
 }
 
@@ -101,9 +102,28 @@ def automatic():
 
 
 def memory():
-    for name in list(FITS)[:3]:
+    for name in list(FITS)[:4]:
         size = alone(bytes_a_row, name)
         yield f"{name}, 1e7 rows: {size:.0f} bytes a row", "120", size <= 120
+
+
+def errors_at_every_row():
+    x, y = sample(10**6)
+    nf.loess(x[:5000], y[:5000]).interval()
+
+    def call():
+        return nf.loess(x, y, span=0.3).interval().se
+
+    return peak_memory(call) / 1e6, best_time(call)
+
+
+def errors():
+    size, taken = alone(errors_at_every_row)
+    yield (
+        f"loess with standard errors at 1e6 rows: {taken:.2f} s, {size:.0f} MB",
+        "2 s, 1 GB",
+        taken <= 2 and size <= 1000,
+    )
 
 
 def start():
@@ -138,7 +158,7 @@ def main():
     for row in ROWS:
         if wanted(row.name):
             compare(row)
-    for cost in growth, automatic, memory, start:
+    for cost in growth, automatic, memory, errors, start:
         for text, limit, met in cost() if wanted(cost.__name__) else ():
             print(f"{cost.__name__:<10}{text} (limit {limit}: {verdict(met)})", flush=True)
 

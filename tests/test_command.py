@@ -121,6 +121,21 @@ def test_a_grid_as_json(run):
     assert facts["points"]["fit"] == pytest.approx(fit.predict(facts["points"]["date"]))
 
 
+def test_loess_on_two_predictors(run):
+    table = TABLE.assign(price=np.cos(3 * np.arange(40)))
+    table.to_csv("in.csv", index=False)
+    options = "--parametric PRICE --drop-square price --robust 1 --statistics exact"
+    out, _ = run(f"loess in.csv -x price -x date -y sales {options} --grid 3 --out fit.csv --plot fit.svg")
+    result = pd.read_csv("fit.csv")
+    fit = nf.loess(
+        table[["price", "date"]], table.sales, parametric=0, drop_square="price", robust=1, statistics="exact"
+    )
+    assert len(result) == 9
+    np.testing.assert_allclose(result.upper, fit.interval(result).upper)
+    assert out == fit.summary() + "\n"
+    assert "one predictor" in run("lwr in.csv -x price -x date -y sales", status=2)[1]
+
+
 def test_a_name_like_a_formula_stays_text(run):
     Path("in.csv").write_text(text().replace("date", "=A1'); --"))
     assert run("lwr in.csv -x =a1');_-- -y sales --grid 2")[0].startswith("'=A1'); --,fit")

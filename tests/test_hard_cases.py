@@ -2,7 +2,9 @@
 
 import copy
 import pickle
+import tracemalloc
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,13 +16,14 @@ pytestmark = pytest.mark.filterwarnings("ignore:at .* the window holds too few")
 ROWS = np.arange(40.0)
 WAVE = np.sin(ROWS / 6) + 0.2 * np.cos(7 * ROWS)
 PLAIN = [0.1845060854, -0.1944729491, 0.09738393561]  # at rows 0, 20 and 39 with span 0.25
+LOESS = partial(nf.loess, surface="direct")
 GAUSS = [0.6412627834, -0.1720940326, -0.8643397855]  # at 5, 20 and 30 with tau 3
 
 
-@pytest.fixture(params=["lowess"])
+@pytest.fixture(params=["lowess", "loess"])
 def local_line(request):
     """A tricube-weighted line through the nearest rows."""
-    return {"lowess": lambda x, y, robust=0, **options: nf.lowess(x, y, robust=robust, **options)}[request.param]
+    return partial(nf.lowess, robust=0) if request.param == "lowess" else partial(LOESS, degree=1)
 
 
 def assert_close(got, expected, tolerance=1e-8):
@@ -137,6 +140,7 @@ def test_defaults_do_not_flatten_rare_events():
     events = (x % 10 == 5) * 1.0
     assert_close(nf.lowess(x, events, span=0.5).fitted[[0, 100, 199]], [0.09662005274, 0.09995612616, 0.1023905449])
     assert np.abs(nf.lowess(x, events).fitted - 0.1).max() < 0.06
+    assert np.abs(nf.loess(x, events).fitted - 0.1).max() < 0.06
     assert nf.lowess(x, events * x).robust == 0
     assert nf.lowess(x, np.cos(x)).robust == 3
 
@@ -144,7 +148,7 @@ def test_defaults_do_not_flatten_rare_events():
 def test_defaults_do_not_pad_the_ends():
     x = np.arange(50.0)
     y = 3 + 2 * x + 0.1 * np.random.RandomState(6).randn(50)
-    for model in nf.lowess, nf.lwr:
+    for model in nf.lowess, nf.lwr, nf.loess:
         assert np.abs(model(x, y).fitted - 3 - 2 * x).max() < 0.3
 
 
@@ -213,6 +217,50 @@ def test_a_fit_survives_copies_and_edits_of_its_input(local_line):
         np.testing.assert_array_equal(twin.predict(queries), fit.predict(queries))
 
 
+def test_a_local_quadratic():
+    assert_close(LOESS(ROWS, WAVE, span=0.25).predict([3.3, 20.6]), [0.3946286145, -0.3920236917])
+
+
+@pytest.mark.parametrize("surface", ["direct", "interpolate"])
+def test_ties_lower_the_degree_and_never_abort(surface):
+    x = np.log10(np.r_[np.repeat([1.0, 2, 3], [50, 30, 20]), np.arange(4.0, 104)] / 500)
+    fit = nf.loess(x, x + 0.1 * np.cos(7 * np.arange(200)), span=0.3, surface=surface)
+    assert_close(fit.fitted[[0, 49, 50, 79]], [-2.700246354] * 2 + [-2.392130508] * 2)
+    assert (fit.flags()[:80] & nf.Flag.LOWER_DEGREE).all()
+    assert np.isfinite(fit.interval().se).all()
+    if surface == "direct":
+        assert_close(fit.fitted[[100, 199]], [-2.111209917, -0.7068795784])
+
+
+@pytest.mark.parametrize("statistics", ["approximate", "exact"])
+@pytest.mark.filterwarnings("ignore::nearfit.NearfitWarning")
+def test_a_quadratic_through_three_rows_has_no_interval(statistics):
+    fit = LOESS(np.arange(8.0), [2.0, 1, 4, 3, 7, 5, 8, 6], span=0.5, statistics=statistics)
+    with pytest.raises(ValueError, match=r"no residual degrees of freedom.*larger span"):
+        fit.interval([2.5, 4.5])
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_two_predictors_in_either_memory_order(order):
+    x = np.random.RandomState(3).rand(80, 2)
+    y = 1 + 2 * x[:, 0] - 3 * x[:, 1] + x[:, 0] * x[:, 1]
+    assert_close(LOESS(np.array(x, order=order), y, span=0.5).fitted, y, 1e-11)
+
+
+def test_exact_standard_errors_need_no_square_matrix():
+    random = np.random.RandomState(4)
+    x = np.sort(random.rand(20_000))
+    fit = LOESS(x, np.sin(6 * x) + 0.3 * random.randn(20_000), span=0.05, degree=1, statistics="exact")
+    tracemalloc.start()
+    band = fit.interval(np.r_[0.25, 0.5, 0.75, x])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 200e6  # the matrix would take 3,200 MB
+    assert fit.sigma == pytest.approx(0.298269, abs=1e-6)
+    np.testing.assert_allclose(band.fit[:3], [0.991292, 0.143428, -0.989289], atol=1e-6)
+    np.testing.assert_allclose(band.se[:3], [0.01128665418, 0.01116121699, 0.01119421323], rtol=1e-8)
+
+
 def test_gaussian_control_and_epoch():
     assert_close(nf.lwr(ROWS, WAVE, tau=3).predict([5, 20, 30]), GAUSS)
     seconds = 1.7e9 + 86400 * ROWS
@@ -257,7 +305,9 @@ def test_the_summary_says_if_the_bandwidth_is_at_an_end_of_its_range():
 
 
 @pytest.mark.parametrize("size", range(1, 7))
-@pytest.mark.parametrize("model", [nf.lwr, nf.lowess, lambda x, y: nf.lowess(x, y, span="auto")])
+@pytest.mark.parametrize(
+    "model", [nf.lwr, nf.lowess, nf.loess, partial(nf.lowess, span="auto"), partial(nf.loess, span="auto")]
+)
 @pytest.mark.filterwarnings("ignore::nearfit.NearfitWarning")
 def test_tiny_samples_and_constant_y(model, size):
     for y in 3 + 2 * ROWS[:size], np.full(size, 7.0):

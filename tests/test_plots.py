@@ -68,3 +68,15 @@ def test_many_rows_are_a_density_and_outliers_are_counted():
     assert isinstance(ax.collections[0], QuadMesh)
     assert ax.collections[0].get_array().sum() == 99_999
     assert "1 outlier not shown" in legend(ax)[0]
+
+
+def test_surfaces():
+    x = np.random.default_rng(0).uniform(size=(300, 3))
+    plane = nf.loess(x[:, :2], x[:, 0] + 2 * x[:, 1])
+    lines = drawn(plane).collections[1]
+    for level, path in zip(lines.levels[2:-2], lines.get_paths()[2:-2], strict=True):
+        np.testing.assert_allclose(path.vertices @ [1, 2], level, atol=1e-9)
+    np.testing.assert_allclose(drawn(plane, "weights", at=[0.2, 0.7]).lines[0].get_xydata(), [[0.2, 0.7]])
+    fit = nf.loess(x, Y)
+    np.testing.assert_allclose(drawn(fit).collections[0].get_offsets(), np.c_[fit.fitted, Y])
+    np.testing.assert_allclose(drawn(fit, "residuals").collections[0].get_offsets(), np.c_[fit.fitted, fit.residuals])

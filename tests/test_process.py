@@ -18,7 +18,8 @@ from nearfit.core.threads import in_parallel
 
 def everything(size):
     x, y, *_ = problem("lognormal", size)
-    fits = nf.lwr(x, y), nf.lowess(x, y, span=0.1)
+    fits = nf.lwr(x, y), nf.lowess(x, y, span=0.1), nf.loess(x, y, span=0.2)
+    fits += (nf.loess(np.c_[x, np.cos(7 * x)][: size // 10], y[: size // 10]),)
     return np.concatenate([np.r_[fit.fitted, fit.interval().upper, fit.trace] for fit in fits])
 
 

@@ -33,6 +33,7 @@ _NUMBERS = {  # by decimal mark: what a number looks like, and how it becomes a 
 class Conventions(NamedTuple):
     decimal: str | None = None  # "." or ","
     dates: str = "auto"  # or "day-first", "month-first", "never"
+    predictors: int = 1  # the first columns, which may hold dates
 
 
 class Table(NamedTuple):
@@ -145,7 +146,7 @@ def read_cells(connection: DuckDBPyConnection, names: list[str], conventions: Co
     readings: dict[int, _Reading] = {}
     for j, text in texts.items():
         text.tidy()
-        if j == 0 and (dated := _dates(text, conventions, notes)):
+        if j < conventions.predictors and (dated := _dates(text, conventions, notes)):
             readings[j] = dated
         elif text.all_match(r"-?\d{1,19}") and not (whole := text.read(f"try_cast(c{j} AS BIGINT)")).unread:
             readings[j] = whole

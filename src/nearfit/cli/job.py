@@ -15,6 +15,7 @@ from nearfit.cli.cells import Conventions
 from nearfit.cli.output import FLAG_NAMES, STANDARD_OUTPUT, check_targets, replacing, write_table
 from nearfit.cli.tables import read_table
 from nearfit.core.fit import NearfitWarning
+from nearfit.data.axis import Axis
 from nearfit.data.columns import Column
 from nearfit.data.options import positive_number
 from nearfit.data.sample import count, read_numbers
@@ -22,6 +23,7 @@ from nearfit.local.fit import LocalFit
 from nearfit.report.summary import local_facts, local_summary
 
 _PICTURES = "png", "svg", "pdf", "jpg", "jpeg", "webp"
+_MOST_POINTS = 10**8
 _RESULTS = "fit", "se", "lower", "upper", "flags"
 
 
@@ -63,8 +65,9 @@ class Job:
         self._check()
         with event.install_listener("numba:compile", _CompileNotice()), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", NearfitWarning)
-            x, y, *weights = self._read(self.file, [self.x[0], self.y, *filter(None, [self.weights])])
-            new = self._read(self.at, self.x)[0] if self.at else x
+            columns = self._read(self.file, [self.y, *filter(None, [self.weights])])
+            x, (y, *weights) = columns[: len(self.x)], columns[len(self.x) :]
+            new = self._read(self.at, []) if self.at else x
             if weights and (negative := read_numbers(weights[0], "weights") < 0).any():
                 raise ValueError(f"column {weights[0].name!r} has a negative weight in row {negative.argmax() + 1:,}")
             fit = model(x, y, weights=weights[0] if weights else None, missing="drop")
@@ -75,8 +78,10 @@ class Job:
             note(str(warning.message).replace("see flags()", "see the flags that --out writes"))
 
     def _check(self) -> None:
-        if len(self.x) > 1:
-            raise ValueError(f"this model takes one predictor, but -x was given {len(self.x)} times")
+        if len({name.casefold() for name in self.x}) < len(self.x):
+            raise ValueError("-x names the same column twice")
+        if self.grid and self.grid ** len(self.x) > _MOST_POINTS:
+            raise ValueError(f"--grid {self.grid} on each of {len(self.x)} predictors is over {_MOST_POINTS:,} points")
         if self.grid and self.at:
             raise ValueError("pass --grid or --at, not both")
         if self.as_json and self.out == STANDARD_OUTPUT:
@@ -86,13 +91,13 @@ class Job:
         positive_number(self.level, "--level", below=1)
         check_targets([path for path in (self.out, self.plot) if path], [path for path in (self.file, self.at) if path])
 
-    def _read(self, path: Path, names: list[str]) -> list[Column]:
-        table = read_table(path, names, Conventions(self.decimal, self.dates), self.encoding)
+    def _read(self, path: Path, others: list[str]) -> list[Column]:
+        table = read_table(path, [*self.x, *others], Conventions(self.decimal, self.dates, len(self.x)), self.encoding)
         for message in table.notes:
             note(message)
         return table.columns
 
-    def _write(self, fit: LocalFit, new: Column, weights: Column | None) -> None:
+    def _write(self, fit: LocalFit, new: list[Column], weights: Column | None) -> None:
         facts = local_facts(fit, self.level, self.band, self.method)
         out = self.out or (STANDARD_OUTPUT if (self.grid or self.at) and not self.as_json else None)
         if out or self.grid or self.at:
@@ -110,7 +115,7 @@ class Job:
         else:
             print(local_summary(fit, facts), file=sys.stderr if out == STANDARD_OUTPUT else sys.stdout)
 
-    def _columns(self, fit: LocalFit, new: Column, weights: Column | None) -> dict[str, np.ndarray]:
+    def _columns(self, fit: LocalFit, new: list[Column], weights: Column | None) -> dict[str, np.ndarray]:
         if fit.has_band:
             own = None
             if weights and self.band == "prediction":
@@ -120,10 +125,14 @@ class Job:
             results = [band.fit, band.se, band.lower, band.upper]
         else:
             note("the fit passes through every row, so se, lower and upper are left empty")
-            results = [fit.predict(new), *[np.full(new.values.size, np.nan)] * 3]
-        name = new.name + "_x" * (new.name.lower() in _RESULTS)
-        values = new.values if new.absent is None else np.ma.array(new.values, mask=new.absent)
-        return {name: values, **dict(zip(_RESULTS, [*results, fit.flags(new)], strict=True))}
+            results = [fit.predict(new), *[np.full(new[0].values.size, np.nan)] * 3]
+        predictors = {
+            column.name + "_x" * (column.name.lower() in _RESULTS): column.values
+            if column.absent is None
+            else np.ma.array(column.values, mask=column.absent)
+            for column in new
+        }
+        return predictors | dict(zip(_RESULTS, [*results, fit.flags(new)], strict=True))
 
     def _draw(self, fit: LocalFit, target: Path) -> None:
         from matplotlib.figure import Figure
@@ -136,17 +145,25 @@ class Job:
             figure.savefig(draft, format=target.suffix.lower()[1:], dpi=150)
 
 
-def _grid(fit: LocalFit, size: int) -> Column:
-    """Evenly spaced points over the data. Dates are rounded to days or seconds where the steps are far longer."""
-    axis, x = fit.sample.axes[0], fit.sample.x[0]
-    values = axis.values(np.linspace(x.min(), x.max(), size))
+def _grid(fit: LocalFit, size: int) -> list[Column]:
+    """Every combination of evenly spaced values of the predictors."""
+    lines = [_steps(axis, *limits, size) for axis, limits in zip(fit.sample.axes, fit.sample.limits, strict=True)]
+    return [
+        Column(axis.name, each.ravel())
+        for axis, each in zip(fit.sample.axes, np.meshgrid(*lines, indexing="ij"), strict=True)
+    ]
+
+
+def _steps(axis: Axis, low: float, high: float, size: int) -> np.ndarray:
+    """Dates are rounded to days or seconds where the steps are far longer."""
+    values = axis.values(np.linspace(low, high, size))
     if axis.kind == "dates":
-        step, ends = (x.max() - x.min()) / size, values[[0, -1]]
+        step, ends = (high - low) / size, values[[0, -1]]
         for unit, days in ("D", 1.0), ("s", 1 / 86_400):
             if step >= 10 * days and (ends == ends.astype(f"M8[{unit}]")).all():
                 values = (values + np.timedelta64(round(days * 43_200e6), "us")).astype(f"M8[{unit}]")
                 break
-    return Column(axis.name, values)
+    return values
 
 
 def _listed(name: str, values: np.ndarray) -> list[Any]:

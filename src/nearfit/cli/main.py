@@ -14,17 +14,22 @@ import nearfit
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
+Family = Annotated[Literal["gaussian"], Option(help="The errors' distribution.")]
 Robust = Annotated[int | None, Option(metavar="PASSES", help="Passes that take weight from outliers.")]
 
 
 def _shared_options(
     file: Annotated[Path, Argument(help="A CSV or Parquet file, or - for CSV on standard input.")],
-    x: Annotated[list[str], Option("-x", metavar="COLUMN", help="The predictor: numbers or dates.")],
+    x: Annotated[
+        list[str], Option("-x", metavar="COLUMN", help="A predictor: numbers or dates. loess takes up to four.")
+    ],
     y: Annotated[str, Option("-y", metavar="COLUMN", help="The response.")],
     weights: Annotated[str | None, Option(metavar="COLUMN", help="Each row's precision.")] = None,
     out: Annotated[Path | None, Option(help="Write fit and band as CSV or Parquet; - is standard output.")] = None,
-    grid: Annotated[int | None, Option(min=2, max=10**8, metavar="N", help="Fit N evenly spaced points.")] = None,
-    at: Annotated[Path | None, Option(help="Fit the points in this file's x column.")] = None,
+    grid: Annotated[
+        int | None, Option(min=2, metavar="N", help="Fit N evenly spaced points on each predictor.")
+    ] = None,
+    at: Annotated[Path | None, Option(help="Fit the points in this file's x columns.")] = None,
     plot: Annotated[Path | None, Option(help="Draw data, curve and band as PNG, SVG or PDF.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the summary as JSON.")] = False,
     level: Annotated[float, Option(help="The band's coverage.")] = 0.95,
@@ -74,19 +79,12 @@ def lwr(
     kernel: Annotated[
         Literal["gaussian", "tricube", "epanechnikov", "uniform"], Option(help="The weights' shape.")
     ] = "gaussian",
-    family: Annotated[Literal["gaussian"], Option(help="The errors' distribution.")] = "gaussian",
+    family: Family = "gaussian",
     robust: Robust = 0,
     neighbors: Annotated[int | None, Option(metavar="K", help="Widen sparse windows to reach K distinct x.")] = None,
 ) -> dict[str, Any]:
     """Locally weighted regression, with a bandwidth that it can choose."""
-    return {
-        "tau": _number_or_text(tau),
-        "degree": degree,
-        "kernel": kernel,
-        "family": family,
-        "robust": robust,
-        "neighbors": neighbors,
-    }
+    return locals() | {"tau": _number_or_text(tau)}
 
 
 @_model_command
@@ -99,6 +97,25 @@ def lowess(
 ) -> dict[str, Any]:
     """Cleveland's LOWESS, with R's numbers."""
     return {"span": _number_or_text(span), "robust": robust, "delta": _number_or_text(delta)}
+
+
+@_model_command
+def loess(
+    span: Annotated[str, Option(help="The share of the rows in each window, or auto.")] = "0.75",
+    degree: Annotated[int, Option(help="Of the local polynomial, from 0 to 2.")] = 2,
+    family: Family = "gaussian",
+    robust: Robust = 0,
+    surface: Annotated[
+        Literal["interpolate", "direct"], Option(help="Blend fits, or fit every point.")
+    ] = "interpolate",
+    normalize: Annotated[bool, Option(help="Put several predictors on one scale.")] = True,
+    parametric: Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave out of the distances.")] = None,
+    drop_square: Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave out this square.")] = None,
+    cell: Annotated[float, Option(help="Cells hold at most span times this share of the rows.")] = 0.2,
+    statistics: Annotated[Literal["approximate", "exact"], Option(help="The degrees of freedom.")] = "approximate",
+) -> dict[str, Any]:
+    """LOESS on one to four predictors, with R's numbers."""
+    return locals() | {"span": _number_or_text(span), "parametric": parametric or (), "drop_square": drop_square or ()}
 
 
 def _print_version(wanted: bool) -> None:

@@ -57,7 +57,7 @@ def as_text(name: str) -> str:
 
 
 def write_table(target: Path, columns: dict[str, np.ndarray]) -> None:
-    """CSV, or Parquet if the name ends so. The first column is the predictor, and the last the flags."""
+    """CSV, or Parquet if the name ends so. The last column holds the flags."""
     parquet = target.suffix.lower() in (".parquet", ".pq")
     arrays, expressions = {}, []
     for j, (name, values) in enumerate(columns.items()):

@@ -113,7 +113,7 @@ def _explained(path: Path, encoding: str) -> Iterator[None]:
 
 
 def read_table(path: Path, names: Sequence[str], conventions: Conventions, encoding: str) -> Table:
-    """The columns of these names. The first may hold dates. The path `-` is CSV on standard input."""
+    """The columns of these names. The path `-` is CSV on standard input."""
     with contextlib.ExitStack() as stack:
         raw = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
         stack.enter_context(_explained(path, encoding))

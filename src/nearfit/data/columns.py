@@ -20,6 +20,8 @@ def read_columns(source: Any, name: str) -> list[Column]:
     """The columns of a vector, matrix, series or frame. `name` serves where they have none of their own."""
     if isinstance(source, Column):
         return [source]
+    if isinstance(source, list) and source and isinstance(source[0], Column):
+        return source
     if type(source).__module__.partition(".")[0] in ("pandas", "polars", "pyarrow"):
         import narwhals.stable.v2 as nw
 

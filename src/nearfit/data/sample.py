@@ -54,6 +54,10 @@ class Sample:
             return counted
         return spread_out(np.concatenate([counted, idle], axis=-1), self.places, self.size)
 
+    def counted(self, by_input_row: Floats) -> Floats:
+        """Of some values for every input row, those of the rows that count."""
+        return by_input_row if self.places is None else by_input_row[self.places[: self.y.size]]
+
     def read_points(self, new: Any) -> tuple[Floats, Mask | None]:
         """Coordinates [predictor, point] of new points, and which are missing, if any are and may be."""
         if isinstance(new, Coordinates):
@@ -64,6 +68,9 @@ class Sample:
             columns = read_columns([list(new)], "new")
         elif all(axis.name in named for axis in self.axes):
             columns = [named[axis.name] for axis in self.axes]
+        elif len(self.axes) > 1 and (shared := [axis.name for axis in self.axes if axis.name in named]):
+            absent = next(axis.name for axis in self.axes if axis.name not in named)
+            raise ValueError(f"the new points have a column {shared[0]!r}, but none named {absent!r}")
         if len(columns) != len(self.axes):
             raise ValueError(
                 f"the fit has {count(len(self.axes), 'predictor')}, but the new points have {len(columns)}"

@@ -9,6 +9,7 @@ from nearfit.core.fit import Summary
 from nearfit.data.sample import count
 from nearfit.local.engines.sums import Flag
 from nearfit.local.fit import LocalFit
+from nearfit.local.loess.model import LoessFit
 
 FLAG_MEANINGS = {
     Flag.LOWER_DEGREE: "fitted with a lower degree",
@@ -38,13 +39,13 @@ def local_facts(
     method = method or fit.band_method
     facts: dict[str, Any] = {
         "model": fit.name,
-        "x": sample.axes[0].name,
+        "x": sample.axes[0].name if len(sample.axes) == 1 else [axis.name for axis in sample.axes],
         "y": sample.response,
         "rows": sample.y.size,
         "dropped": sample.dropped,
         "zero_weight": sample.idle_y.size,
         **fit.settings,
-        "unit": None if sample.axes[0].kind == "numbers" else "days",
+        "unit": None if all(axis.kind == "numbers" for axis in sample.axes) else "days",
         "trace": fit.trace,
         "df_residual": fit.df_residual,
         "sigma": None,
@@ -53,6 +54,8 @@ def local_facts(
         "flags": {str(flag.name).lower(): int(np.count_nonzero(flags & np.uint8(flag))) for flag in Flag},
         "selection": None,
     }
+    if isinstance(fit, LoessFit):
+        facts |= {"enp": fit.enp, "delta1": fit.delta1, "delta2": fit.delta2}
     if fit.has_band:
         band = {"level": level, "kind": kind, "method": method, "covers": coverage(level, kind, method)}
         facts |= {"sigma": fit.sigma, "serial_correlation": fit.serial_correlation, "band": band}
@@ -75,7 +78,14 @@ def local_summary(fit: LocalFit, facts: dict[str, Any] | None = None) -> Summary
         lines["tau"] = axis.describe(facts["tau"])
         lines["tau"] += f", widened to reach {facts['neighbors']} neighbours" * bool(facts["neighbors"])
     else:
-        lines["span"] = f"{facts['span']:.4g}" + f", with delta {axis.describe(facts['delta'])}" * bool(facts["delta"])
+        lines["span"] = f"{facts['span']:.4g}"
+        if facts.get("delta"):
+            lines["span"] += f", with delta {axis.describe(facts['delta'])}"
+    for option in "parametric", "drop_square":
+        if facts.get(option):
+            lines["model"] += f", {option} {' and '.join(fit.sample.axes[place].name for place in facts[option])}"
+    if "surface" in facts:
+        lines["surface"] = f"{facts['surface']}, with {facts['statistics']} statistics"
     if selection := facts["selection"]:
         lines["chosen by"] = f"validation among {len(selection['candidates'])} candidates, {selection['method']}"
         if selection["at_end"]:
@@ -83,10 +93,16 @@ def local_summary(fit: LocalFit, facts: dict[str, Any] | None = None) -> Summary
             lines["chosen by"] += f"; it is the {selection['at_end']}, at the end of the search range: "
             lines["chosen by"] += meaning[selection["at_end"]]
     lines["trace"] = f"{facts['trace']:,.1f} effective parameters"
+    if "enp" in facts:
+        lines["trace"] += f"; R's equivalent number is {facts['enp']:,.2f}"
     if band := facts["band"]:
         lines["sigma"] = f"{facts['sigma']:.4g}, on {facts['df_residual']:,.1f} degrees of freedom"
         rho = facts["serial_correlation"]
-        lines["noise"] = f"serially correlated, {rho:.2f} between neighbours" if rho else "no serial correlation found"
+        if rho:
+            lines["noise"] = f"serially correlated, {rho:.2f} between neighbours"
+            lines["noise"] += ", so use the sandwich band" * (band["method"] == "classical")
+        elif len(fit.sample.axes) == 1:
+            lines["noise"] = "no serial correlation found"
         lines["band"] = f"{band['covers']} ({band['method']}: allows for {_ALLOWS_FOR[band['method']]})"
     else:
         lines["band"] = "none: the fit passes through every row, so the noise cannot be measured"
@@ -96,4 +112,4 @@ def local_summary(fit: LocalFit, facts: dict[str, Any] | None = None) -> Summary
         textwrap.fill(text, 100, initial_indent=f"  {label:<11}", subsequent_indent=" " * 13)
         for label, text in lines.items()
     )
-    return Summary("\n".join([f"{fit.name} of {facts['y']} on {facts['x']}", *body]))
+    return Summary("\n".join([f"{fit.name} of {facts['y']} on {fit.sample.predictors}", *body]))

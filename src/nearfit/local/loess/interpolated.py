@@ -57,7 +57,8 @@ class InterpolatedSmoother(Smoother):
             return self._direct.at(queries, want)
         at, own = np.ascontiguousarray(np.atleast_2d(queries)), queries is self.rows.ordering.points
         table, flags = np.zeros((want.count(0), at.shape[1])), np.zeros(at.shape[1], np.uint8)
-        (values, vertex_flags), products = self._at_vertices, self._products[1] if want is Want.VARIANCES else []
+        values, vertex_flags = self._at_vertices
+        products = self._products[1] if want is Want.VARIANCES else np.empty(0)
         flagged = vertex_flags.any()
 
         def interpolate(part: slice) -> None:
@@ -121,7 +122,10 @@ class InterpolatedSmoother(Smoother):
     @lazy
     def _products(self) -> tuple[Floats, Floats]:
         """The leverage of a unit of weight at each point, and (A/W)·c·(A/W)ᵀ for each column c of `noise`."""
-        leverage, noise = np.empty(self.rows.ordering.points.shape[-1]), [] if self.noise is None else self.noise
+        leverage, noise = (
+            np.empty(self.rows.ordering.points.shape[-1]),
+            np.empty(0) if self.noise is None else self.noise,
+        )
 
         def terms(chosen: Indices, fits: Floats, blending: Floats) -> list[Floats]:
             leverage[chosen] = np.einsum("si,si->i", fits, blending)

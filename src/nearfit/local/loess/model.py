@@ -193,10 +193,8 @@ def _choose_on_surface(fit: LoessFit, rows: Rows) -> LoessFit:
         smoother = replace(replace(fit, span=span)._plain_smoother(), rows=rows)
         value, leverage = smoother.at(rows.ordering.points, Want.LEVERAGE).table
         squares, leverage = weights * ((rows.y - value) / unit) ** 2, weights * leverage
-        # A row that decides its own fit says nothing of the error. It counts as no better than predicted by the mean.
-        losses = np.where(
-            leverage < 0.999, squares / (1 - leverage.clip(max=0.999)) ** 2, weights * np.var(rows.y / unit)
-        )
+        # At the fringe a row can all but decide its own fit, and its extrapolation would outvote all the others.
+        losses = squares / (1 - leverage.clip(max=min(0.5 + leverage.mean(), 0.95))) ** 2
         total = weights.sum()
         return Score(squares.sum() / total, losses.sum() / total, leverage.sum(), losses.mean() / total)
 
@@ -221,10 +219,19 @@ def _with_automatic_span(start: LoessFit) -> LoessFit:
 
 def _positions(chosen: Any, option: str, sample: Sample) -> tuple[int, ...]:
     names = [axis.name for axis in sample.axes]
+    in_any_case = {name.casefold(): name for name in names}
     positions = set()
     for each in [chosen] if isinstance(chosen, str | Integral) else chosen:
         if isinstance(each, str):
-            positions.add(names.index(one_of(each, f"each name in {option}", names)))
+            positions.add(
+                names.index(
+                    one_of(
+                        each if each in names else in_any_case.get(each.casefold(), each),
+                        f"each name in {option}",
+                        names,
+                    )
+                )
+            )
         else:
             positions.add(whole_number(each, f"each position in {option}", 0, len(names) - 1))
     return tuple(sorted(positions))

@@ -1,0 +1,59 @@
+"""What all pictures share: colours, axes with dates, legends and the rows themselves."""
+
+from typing import Any
+
+import matplotlib.axis
+import numpy as np
+from matplotlib import dates
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
+
+from nearfit.data.arrays import Floats
+from nearfit.data.axis import Axis
+from nearfit.data.sample import count
+
+DATA, CURVE, ACCENT = "#5c6670", "#0b6fb8", "#d1495b"
+_DENSITY = LinearSegmentedColormap.from_list("density", ["#c9ced3", "#353b41"])
+_MOST_DOTS = 20_000  # more rows are drawn as a density
+
+
+def place(axis: Axis, coordinates: Floats) -> Any:
+    """What Matplotlib is given for some coordinates."""
+    return coordinates + axis.origin / 86_400 if axis.kind == "durations" else axis.values(coordinates)
+
+
+def label_axis(side: matplotlib.axis.Axis, axis: Axis) -> None:
+    side.set_label_text(axis.name + " (days)" * (axis.kind == "durations"), parse_math=False)
+    if axis.kind == "dates":
+        locator = dates.AutoDateLocator(tz=axis.time_zone())  # type: ignore[no-untyped-call]
+        side.set_major_locator(locator)
+        side.set_major_formatter(dates.ConciseDateFormatter(locator, tz=axis.time_zone()))  # type: ignore[no-untyped-call]
+
+
+def add_legend(ax: Axes) -> None:
+    """Above the axes, where it hides nothing and needs no slow search for room."""
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize="small", borderaxespad=0.2)
+
+
+def draw_rows(ax: Axes, axis: Axis, x: Floats, y: Floats, curve: Floats, label: str = "data") -> None:
+    """Dots or a density. Outliers that would flatten the picture are counted, not drawn."""
+    low, high = np.quantile(y[:: y.size // 100_000 + 1], [0.02, 0.98], method="nearest")
+    low, high = min(low, curve.min()), max(high, curve.max())
+    reach = (1 if y.size > _MOST_DOTS else 20) * (high - low)
+    shown = (y >= low - reach) & (y <= high + reach) if reach else np.ones(y.size, np.bool_)
+    if hidden := y.size - np.count_nonzero(shown):
+        x, y, label = x[shown], y[shown], f"{label} ({count(int(hidden), 'outlier')} not shown)"
+    if y.size <= _MOST_DOTS or x.min() == x.max() or y.min() == y.max():
+        size = float(np.clip(150 / np.sqrt(y.size), 2, 16))
+        ax.scatter(place(axis, x), y, s=size, c=DATA, alpha=0.6, linewidths=0, label=label, rasterized=y.size > 5000)
+        return
+    shape = 200, 360
+    edges = [np.linspace(values.min(), values.max(), bins + 1) for values, bins in zip((y, x), shape, strict=True)]
+    row, column = (
+        np.minimum(((values - each[0]) / (each[1] - each[0])).astype(np.intp), each.size - 2)
+        for values, each in zip((y, x), edges, strict=True)
+    )
+    counts = np.bincount(row * shape[1] + column, minlength=shape[0] * shape[1]).reshape(shape)
+    norm = LogNorm(1, 4 * counts.max())  # leaves the darkest greys out, so that the curve stands out
+    ax.pcolormesh(place(axis, edges[1]), edges[0], counts, cmap=_DENSITY, norm=norm, rasterized=True)
+    ax.scatter([], [], s=16, marker="s", c=DATA, label=label.replace("data", "density of the data"))
