@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from nearfit.local.engines.sums import KERNELS
 from nearfit.local.estimate import Estimator, Polynomial
 from nearfit.local.fit import LocalFit
 from nearfit.local.prepared import Prepared
-from nearfit.local.robust import default_passes
+from nearfit.local.robust import default_passes, reweighted
 from nearfit.local.smoother import Smoother
 from nearfit.local.tuning import Study, default_neighbors, width
 
@@ -74,6 +74,7 @@ class LowessFit(LocalFit):
     """Cleveland's LOWESS: tricube-weighted lines through the nearest `span` of the rows."""
 
     name = "lowess"
+    _slack: ClassVar[float] = 1e-7  # rows, lest rounding in span·n lose one
     span: float
     delta: float
 
@@ -88,19 +89,48 @@ class LowessFit(LocalFit):
     @property
     def _rows_in_window(self) -> int:
         size = self.sample.y.size
-        return min(max(int(min(self.span, 1) * size + 1e-7), 2), size)
+        return min(max(int(min(self.span, 1) * size + self._slack), 2), size)
 
     @property
     def _always_short(self) -> bool:
         return self._rows_in_window <= 2  # the farthest row is on the rim, and has no weight
 
+    def _anchors(self) -> Floats:
+        points = self._data.rows.ordering.points
+        marks = np.zeros(points.size, np.bool_)
+        _mark_anchors(points, self.delta, marks)
+        return points[marks]
+
     def _plain_smoother(self) -> Smoother:
-        rows, anchors = self._data.rows, None
-        if self.delta:
-            marks = np.zeros(rows.ordering.points.size, np.bool_)
-            _mark_anchors(rows.ordering.points, self.delta, marks)
-            anchors = rows.ordering.points[marks]
+        rows, anchors = self._data.rows, self._anchors() if self.delta else None
         return Smoother(rows, Nearest(self._rows_in_window, rows.ordering.x), self._model, anchors)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StatsmodelsLowessFit(LowessFit):
+    """LOWESS as statsmodels has it: no weight is rounded to 0 or 1, and the last row but one is an anchor too."""
+
+    _slack = 1e-10
+
+    @classmethod
+    def of(cls, sample: Sample, span: float, passes: int, delta: float) -> "StatsmodelsLowessFit":
+        return cls(sample, None, passes, Polynomial(KERNELS["tricube"], 1), _prepared(sample, "lowess"), span, delta)
+
+    @property
+    def _remedy(self) -> str:
+        return "use a larger frac"
+
+    def _anchors(self) -> Floats:
+        return np.union1d(super()._anchors(), self._data.rows.ordering.x[-2:])
+
+    @lazy
+    def _smoother(self) -> Smoother:
+        return reweighted(self._plain, self.robust, self._layout, flat_ends=0.0)
+
+    def curve(self) -> Floats:
+        """[row, 2]: x and the fit, in the order of x, for the rows that count."""
+        ordering, places = self._data.rows.ordering, self.sample.places
+        return np.stack([ordering.x, ordering.sort(self.fitted if places is None else self.fitted[places])]).T
 
 
 def _prepared(sample: Sample, name: str) -> Prepared:

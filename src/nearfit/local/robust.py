@@ -13,14 +13,15 @@ from nearfit.local.solve import Want
 
 _FLOOR = 1e-9  # of the spread of y: the least cutoff, so that a spike on noise-free data is still removed
 _ROUNDING = 1e-12
+_FLAT_ENDS = 0.001  # of the cutoff, as in R
 
 
 @kernel
-def _bisquare(sizes: Floats, cutoff: float) -> None:
-    """Turn residuals' sizes into weights. The ends are flattened as in R."""
+def _bisquare(sizes: Floats, cutoff: float, flat_ends: float = _FLAT_ENDS) -> None:
+    """Turn residuals' sizes into weights, which are 1 or 0 within `flat_ends` of either end."""
     for i in range(sizes.size):
         u = sizes[i] * (1 / cutoff)
-        sizes[i] = 1.0 if u <= 0.001 else (1 - u * u) * (1 - u * u) if u <= 0.999 else 0.0
+        sizes[i] = 1.0 if u <= flat_ends else (1 - u * u) * (1 - u * u) if u <= 1 - flat_ends else 0.0
 
 
 def _median(values: Floats) -> float:
@@ -35,23 +36,23 @@ def cutoff(sizes: Floats, y: Floats, rough_spread: float) -> float:
     return scale if scale > 1e3 * _FLOOR * rough_spread else max(scale, _FLOOR * spread(y))
 
 
-def _robustness(y: Floats, fitted: Floats, rough_spread: float) -> Floats | None:
+def _robustness(y: Floats, fitted: Floats, rough_spread: float, flat_ends: float = _FLAT_ENDS) -> Floats | None:
     """New weights, in the place of `fitted`, or None if all residuals are rounding noise."""
     sizes, parts = fitted, blocks(y.size, 1 << 16)
     in_parallel(lambda part: np.abs(y[part] - fitted[part], out=sizes[part]), parts)
     limit = cutoff(sizes, y, rough_spread)
     if limit <= 1e3 * _FLOOR * rough_spread and sizes.max() <= _ROUNDING * rough_spread:
         return None
-    in_parallel(lambda part: _bisquare(sizes[part], limit), parts)
+    in_parallel(lambda part: _bisquare(sizes[part], limit, flat_ends), parts)
     return sizes
 
 
-def reweighted(smoother: Smoother, passes: int, layout: Layout | None) -> Smoother:
+def reweighted(smoother: Smoother, passes: int, layout: Layout | None, flat_ends: float = _FLAT_ENDS) -> Smoother:
     """The smoother after that many passes. `layout` is that of its own points."""
     rows, ordering = smoother.rows, smoother.rows.ordering
     for _ in range(passes):
         fitted = replace(smoother).at(ordering.points, Want.VALUE, layout).table[0]  # a copy, which frees its sums
-        robustness = _robustness(rows.y, ordering.repeat(fitted), rows.spread)
+        robustness = _robustness(rows.y, ordering.repeat(fitted), rows.spread, flat_ends)
         if robustness is None:
             break
         smoother = replace(smoother, robustness=robustness)
