@@ -26,6 +26,7 @@ import nearfit as nf
 
 TOLERANCE = 1e-7
 NEW_POINTS = 12
+OUTPUTS = "fitted", "predicted", "se", "sigma", "df", "trace", "enp", "delta1", "delta2", "robustness"
 
 SOLVER = r"""
 emit <- function(seed, name, values) cat(seed, name, sprintf("%.17g", as.double(values)), "\n")
@@ -34,7 +35,7 @@ solve_one <- function(seed, x, y, w, new, predictors, ...) {
   frame <- function(values) as.data.frame(matrix(values, ncol = predictors))
   data <- frame(x)
   formula <- reformulate(names(data), "y")
-  withCallingHandlers({
+  tryCatch(withCallingHandlers({
     fit <- loess(formula, data, weights = w, ...)
     band <- predict(fit, frame(new), se = TRUE)
     outputs <- list(
@@ -45,7 +46,7 @@ solve_one <- function(seed, x, y, w, new, predictors, ...) {
   }, warning = function(w) {
     cat(seed, "warning", gsub("\\s+", " ", conditionMessage(w)), "\n")
     invokeRestart("muffleWarning")
-  })
+  }), error = function(e) message("R stopped in problem ", seed))
 }
 """
 
@@ -141,6 +142,8 @@ def solve_in_nearfit(problem):
     with warnings.catch_warnings(action="ignore", category=nf.NearfitWarning):
         weights = None if (problem.weights == 1).all() else problem.weights
         fit = nf.loess(problem.x, problem.y, weights=weights, **problem.options)
+        if not fit.has_band:
+            return dict.fromkeys(OUTPUTS, np.nan) | {"fitted": fit.fitted}
         band = fit.interval(problem.new, method="classical")
         return {
             "fitted": fit.fitted,
@@ -161,11 +164,15 @@ def difference(found, expected):
     return float(worst) if np.isfinite(worst) else math.inf
 
 
-def departure(problem, in_r, warned):
+def departure(in_r, warned):
     """The cause for which nearfit may differ from R, and the outputs that it touches."""
     for words, cause in WARNINGS_OF_R.items():
         if words in warned:
-            return cause, set(in_r)
+            return cause, set(OUTPUTS)
+    if not in_r:  # R stopped for no known cause, which nothing excuses
+        return None, set()
+    if in_r["delta1"][0] <= 0:
+        return "no residual degrees of freedom: R gives NaN", set(OUTPUTS) - {"fitted"}
     if difference(in_r["repredicted"], in_r["fitted"]) > 1e-10:
         return "R's predictions contradict its fitted values", {"predicted", "se"}
     return None, set()
@@ -184,8 +191,8 @@ def main():
     compared, apart, unexplained = defaultdict(list), defaultdict(list), []
     for problem in problems:
         in_r = outputs[problem.seed]
-        cause, excused = departure(problem, in_r, warned[problem.seed])
-        gaps = {name: difference(found, in_r[name]) for name, found in solve_in_nearfit(problem).items()}
+        cause, excused = departure(in_r, warned[problem.seed])
+        gaps = {name: difference(found, in_r.get(name, np.nan)) for name, found in solve_in_nearfit(problem).items()}
         if cause:
             apart[cause].append(max(gaps.values()) > TOLERANCE)
         gaps = {name: gap for name, gap in gaps.items() if name not in excused}
