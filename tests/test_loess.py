@@ -114,14 +114,14 @@ def test_statistics_are_those_of_the_smoother_matrix(surface, predictors, degree
 
 @pytest.mark.parametrize("predictors", [1, 2])
 def test_statistics_add_up_over_many_blocks_of_rows(predictors):
-    """With a vertex at every row, one predictor's two surfaces are the same. With two, the direct one is dense."""
     x, y, w = scattered(2500 // predictors, predictors)
     fit = nf.loess(x, y, span=0.1, weights=w, surface="direct", statistics="exact", normalize=False)
     rest = np.eye(len(x)) - [definition(x, w, query, 0.1, 2)[0] for query in x]
     assert fit.delta2 == pytest.approx(np.sum((rest @ rest.T) ** 2), rel=1e-9)
     if predictors == 1:
-        same = nf.loess(x, y, span=0.1, weights=w, cell=1e-6, statistics="exact")
-        assert (same.trace, same.delta1, same.delta2) == pytest.approx((fit.trace, fit.delta1, fit.delta2), rel=1e-3)
+        fit = nf.loess(x, y, span=0.1, weights=w, statistics="exact")
+        rest = np.eye(len(x)) - np.transpose([nf.loess(x, unit, span=0.1, weights=w).fitted for unit in np.eye(len(x))])
+        assert (fit.delta1, fit.delta2) == pytest.approx((np.sum(rest**2), np.sum((rest @ rest.T) ** 2)), rel=1e-9)
 
 
 def definition(x, w, query, span, degree):
@@ -212,20 +212,20 @@ def test_ties_and_rejected_rows_among_several_predictors():
 
 
 @pytest.mark.parametrize("predictors", [1, 2])
-@pytest.mark.parametrize("robust", [0, 2])
+@pytest.mark.parametrize("robust", [0, 3])
 def test_the_automatic_span_is_near_the_best(predictors, robust):
-    random = np.random.default_rng(0)
-    x = random.uniform(-2, 2, (1500, predictors))
-    truth = np.sin(2 * x).sum(axis=1)
-    y = truth + 0.3 * random.normal(size=1500) + 1e6 * (np.arange(1500) == 0) * robust
-    errors = [
-        np.mean((nf.loess(x, y, span=span, robust=robust).fitted - truth) ** 2) for span in np.geomspace(0.05, 1, 12)
-    ]
-    fit = nf.loess(x, y, span="auto", robust=robust)
-    band = fit.interval()
-    assert np.mean((fit.fitted - truth) ** 2) < 1.3 * min(errors)
+    random, errors, covered = np.random.default_rng(0), [], []
+    for _ in range(8):
+        x = random.uniform(-2, 2, (1000, predictors))
+        truth = np.sin(2 * x).sum(axis=1)
+        y = truth + 0.3 * random.normal(size=1000) + 100 * (np.arange(1000) < robust)
+        fits = [nf.loess(x, y, span=span, robust=robust) for span in ["auto", *np.geomspace(0.06, 0.7, 8)]]
+        errors.append([np.mean((fit.fitted - truth) ** 2) for fit in fits])
+        band = fits[0].interval()
+        covered.append((band.lower < truth) & (truth < band.upper))
+    assert np.mean(errors, axis=0)[0] < 1.3 * np.mean(errors, axis=0)[1:].min()
     assert band.method == "corrected"
-    assert np.mean((band.lower < truth) & (truth < band.upper)) > 0.85
+    assert np.mean(covered) > 0.9
 
 
 def test_the_sandwich_agrees_with_the_classical_band_under_even_noise():

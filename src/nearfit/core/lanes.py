@@ -23,10 +23,10 @@ Lanes: TypeAlias = Any  # exists in compiled code only
 _DOUBLE, _INDEX = ir.DoubleType(), ir.IntType(32)
 
 
-def aligned_zeros(*shape: int) -> Floats:
-    """Zeros that start on a cache line. Lanes that straddle two lines take twice as long to load or store."""
+def aligned_empty(*shape: int) -> Floats:
+    """An array that starts on a cache line. Lanes that straddle two lines take twice as long to load or store."""
     size = math.prod(shape)
-    room = np.zeros(size + 7)
+    room = np.empty(size + 7)
     return room[-room.ctypes.data // 8 % 8 :][:size].reshape(shape)
 
 

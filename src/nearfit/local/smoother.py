@@ -15,6 +15,7 @@ from nearfit.local.estimate import ACCURACY, Estimates, Estimator, Polynomial
 from nearfit.local.ordering import Ordering
 from nearfit.local.solve import Want
 
+_FEW = 128  # so few queries are too far apart to share sums
 _WORTH_A_SWEEP = 40_000  # queries times rows
 
 
@@ -80,7 +81,7 @@ class Smoother:
         if self.anchors is not None:
             queries = np.union1d(self.anchors, queries[(queries < self.anchors[0]) | (queries > self.anchors[-1])])
         windows, points = Windows(queries, self.bandwidth.at(queries)), self.rows.ordering.points
-        sweeps = queries.size * points.size > _WORTH_A_SWEEP
+        sweeps = queries.size > _FEW and queries.size * points.size > _WORTH_A_SWEEP
         return Layout(windows, Sweep(points, windows, self.model.kernel) if sweeps else None)
 
     def at(self, queries: Floats, want: Want, layout: Layout | None = None) -> Estimates:

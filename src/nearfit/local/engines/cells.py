@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearfit.core.jit import helper, kernel
-from nearfit.core.lanes import aligned_zeros, load, splat, store
+from nearfit.core.lanes import aligned_empty, load, splat, store
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Indices, Mask
 from nearfit.local.engines.chebyshev import FROM_NODES, NODES, ORDER, Cells, Grid, polynomials
@@ -97,9 +97,17 @@ def grow_tree(points: Points) -> Tree:
     cells = np.zeros((2 * leaves, 2))
     stand_ins, moments = np.zeros((2, 2 * leaves, len(points.columns), ORDER))
     arrays = points.x, points.columns, leaf, cells, stand_ins, moments
-    in_parallel(lambda part: _grow(*arrays, 1, part.start, part.stop), blocks(leaves, branch))
-    _grow(*arrays, 2 * branch, 0, leaves)
-    cells[~_are_solid(moments[:, 0]), 1] = np.inf
+    solid = np.zeros(2 * leaves, np.bool_)
+
+    def grow_branch(part: slice) -> None:
+        _grow(*arrays, 1, part.start, part.stop)
+        solid[2 * part.start : 2 * part.stop] = _are_solid(moments[2 * part.start : 2 * part.stop, 0])
+
+    in_parallel(grow_branch, blocks(leaves, branch))
+    if leaves >= 2 * branch:
+        _grow(*arrays, 2 * branch, 0, leaves)
+        solid[2 * branch - 1 :: 2 * branch] = _are_solid(moments[2 * branch - 1 :: 2 * branch, 0])
+    cells[~solid, 1] = np.inf
     return Tree(leaf, cells, stand_ins)
 
 
@@ -133,8 +141,8 @@ def summarise_on_grid(
     cells = np.empty(x.size, np.uint32)
 
     def summarise(part: slice) -> tuple[Floats, Indices, float]:
-        moments, counts, magnitude = (aligned_zeros(grid.cells + 1, 2, ORDER), np.zeros(grid.cells + 1, np.intp), 0.0)
-        places = np.empty(_PIECE)
+        moments, counts, magnitude = (aligned_empty(grid.cells + 1, 2, ORDER), np.zeros(grid.cells + 1, np.intp), 0.0)
+        places, moments[:] = np.empty(_PIECE), 0
         for start in range(part.start, part.stop, _PIECE):
             piece = slice(start, min(start + _PIECE, part.stop))
             grid.locate(x[piece], cells[piece], places, counts)

@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nearfit.core.jit import helper, kernel
-from nearfit.core.lanes import aligned_zeros, exp, keep_loops_rolled, load, load_first, splat, store, total, where
+from nearfit.core.lanes import aligned_empty, exp, keep_loops_rolled, load, load_first, splat, store, total, where
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Bits, Floats, Indices
 from nearfit.local.engines.cells import Tree
@@ -248,7 +248,7 @@ def plan(points: Points, windows: Windows, shape: Kernel, degree: int, depth: fl
         basis, peak = np.zeros((terms, terms, padded(size))), np.ones(padded(size))
         room = min(int((high[part] - low[part]).max()), 2048 if tree.leaf else x.size)
         while room:
-            work = aligned_zeros(_COLUMNS + len(points.columns) + terms + 1, padded(room + room // 4 + ORDER))
+            work = aligned_empty(_COLUMNS + len(points.columns) + terms + 1, padded(room + room // 4 + ORDER))
             room = _sum_windows(x, points.columns, *tree, bounds[part], frames[part], unit[part], shape.inner,
                                 shape.outer, depth, slots, work, sums, basis, peak, flags[part])  # fmt: skip
         if not shape.compact:

@@ -1,7 +1,8 @@
 """The direct engine for several predictors: a block of queries against the rows, under the tricube kernel.
 
-Its basis is the monomials about the nearest row, made orthogonal under the window's weights by Gram and Schmidt,
-lowest degree first. A monomial that the earlier ones already span is one that the window cannot determine.
+Its basis is the monomials about the nearest row. Where these are nearly dependent under the window's weights, they are
+made orthogonal, lowest degree first, and summed again (repeated Cholesky QR). A monomial that the earlier ones
+span to rounding is one that the window cannot determine.
 """
 
 import functools
@@ -11,12 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from nearfit.core.jit import helper, kernel
-from nearfit.core.lanes import aligned_zeros, keep_loops_rolled, load, splat, sqrt, store, total
+from nearfit.core.lanes import aligned_empty, keep_loops_rolled, load, load_first, splat, sqrt, store, total, where
 from nearfit.data.arrays import Bits, Floats, Indices
 from nearfit.local.engines.sums import RIM, Flag, Sums, compiled_weight, packed_slots, padded, reach
 
-_WIDTH = 8
+_WIDE = 16
 _DEPENDENT = 1e-17  # a term is dropped if no more than this share of its sum of squares is its own
+_DISTINCT = 1e-4  # and with less than this share, the sums have lost too many digits
+_TILE = 256  # rows whose terms fit the first cache
 _LOWER_DEGREE = int(Flag.LOWER_DEGREE)
 
 
@@ -51,15 +54,29 @@ class Balls(NamedTuple):
     flags: Bits
 
 
-def squared_distances(z: Floats, at: Floats, measured: list[int]) -> Floats:
-    """[query, row], over the predictors that are `measured`."""
-    squares = (np.square(offsets := z[axis] - at[axis, :, None], out=offsets) for axis in measured)
-    return functools.reduce(lambda one, other: np.add(one, other, out=one), squares)
+@kernel
+def _measure(z: Floats, first: int, metric: Floats, at: Floats, squares: Floats) -> None:
+    count = squares.shape[1]
+    for i in range(len(squares)):
+        for k in range(0, count, _WIDE):
+            square = splat(0.0, _WIDE)
+            for axis in range(len(z)):
+                offset = load_first(z, (axis, first + k), _WIDE, count - k) - at[axis, i]
+                square += metric[axis] * offset * offset
+            store(squares, (i, k), square)  # the last lanes spill into the next row, which is written after
 
 
-def balls(squares: Floats, at: Floats, radius: Floats) -> Balls:
+def squared_distances(z: Floats, rows: slice, at: Floats, metric: Floats) -> Floats:
+    """[query, row]. `metric` is 1 for the predictors that count, and 0 for the others."""
+    shape = at.shape[1], rows.stop - rows.start
+    squares = np.empty(shape[0] * shape[1] + _WIDE)[:-_WIDE].reshape(shape)
+    _measure(z, rows.start, metric, at, squares)
+    return squares
+
+
+def balls(nearest: Floats, at: Floats, radius: Floats) -> Balls:
     """Windows of these radii. One that holds no row takes in the nearest rows, which weigh equally."""
-    size, nearest = np.abs(at).max(axis=0), np.sqrt(squares.min(axis=1))
+    size = np.abs(at).max(axis=0)
     limit = reach(size, radius, 1.0)
     empty = nearest >= limit
     limit[empty] = (nearest + RIM * (size + nearest) + 1e-150)[empty]
@@ -67,17 +84,44 @@ def balls(squares: Floats, at: Floats, radius: Floats) -> Balls:
 
 
 @helper
-def _dot(work: Floats, weight: int, a: int, b: int, count: int) -> float:
-    running = splat(0.0, _WIDTH)
-    for k in range(0, count, _WIDTH):
-        running += load(work, (weight, k), _WIDTH) * load(work, (a, k), _WIDTH) * load(work, (b, k), _WIDTH)
-    return float(total(running))
+def _add_products(work: Floats, count: int, columns: int, slots: Indices, sums: Floats, i: int) -> None:
+    terms, weights = len(slots), len(work) - columns
+    for column in range(columns):
+        for slot in range(sums.shape[1]):
+            sums[column, slot, i] = 0.0
+    for start in range(0, count, _TILE):
+        for column in range(columns):
+            for a in range(terms):
+                for b in range(1 if column == 1 else a + 1):
+                    running = splat(0.0, _WIDE)
+                    for k in range(start, min(start + _TILE, count), _WIDE):
+                        term = load(work, (weights + column, k), _WIDE) * load(work, (a, k), _WIDE)
+                        running += term * load(work, (b, k), _WIDE)
+                    sums[column, a if column == 1 else slots[a, b], i] += total(running)
+
+
+@helper
+def _factorise(sums: Floats, i: int, slots: Indices, factors: Floats, first_round: bool) -> bool:
+    """Factor the sums as L·D·Lᵀ, and say if all terms are distinct. D is -1 if dropped, 0 if doubtful."""
+    terms, distinct = len(slots), True
+    for a in range(terms):
+        pivot = whole = sums[0, slots[a, a], i]
+        factors[terms, a] = whole if first_round else factors[terms, a]
+        for b in range(a):
+            shared = sums[0, slots[a, b], i]
+            for c in range(b):
+                shared -= factors[a, c] * factors[b, c] * factors[c, c]
+            factors[a, b] = shared / factors[b, b] if factors[b, b] > 0 else 0.0
+            pivot -= factors[a, b] * shared
+        factors[a, a] = -1.0 if whole <= _DEPENDENT * factors[terms, a] else pivot if pivot > _DISTINCT * whole else 0.0
+        distinct &= factors[a, a] != 0
+    return distinct
 
 
 @kernel
 def _sum_balls(z: Floats, columns: Floats, first: int, at: Floats, squares: Floats, limit: Floats, sharpness: Floats,
                recipe: Indices, lowered: Indices, slots: Indices, inside: Indices, work: Floats,
-               sums: Floats, basis: Floats, flags: Bits) -> None:  # fmt: skip
+               factors: Floats, sums: Floats, basis: Floats, flags: Bits) -> None:  # fmt: skip
     """`squares` runs over the rows from `first`. The rows of `work` are the terms, the offsets and the columns."""
     keep_loops_rolled()
     terms, predictors = lowered.shape
@@ -95,44 +139,40 @@ def _sum_balls(z: Floats, columns: Floats, first: int, at: Floats, squares: Floa
             values = z[source] if source < predictors else columns[source - predictors]
             origin = values[anchor] if source < predictors else 0.0
             for k in range(count):
-                work[terms + source, k] = values[np.uint64(first + inside[k])] - origin
-            store(work, (terms + source, count), splat(0.0, _WIDTH))
-        store(work, (0, count), splat(0.0, _WIDTH))
-        for k in range(0, count, _WIDTH):
-            weight = compiled_weight(sqrt(load(work, (0, k), _WIDTH)) * sharpness[i], 3, 3)
+                work[np.uint64(terms + source), np.uint64(k)] = values[np.uint64(first + inside[np.uint64(k)])] - origin
+            store(work, (terms + source, count), splat(0.0, _WIDE))
+        store(work, (0, count), splat(0.0, _WIDE))
+        for k in range(0, count, _WIDE):
+            weight = compiled_weight(sqrt(load(work, (0, k), _WIDE)) * sharpness[i], 3, 3)
             for column in range(len(columns)):
-                weighted = weight * load(work, (weights + column, k), _WIDTH)
+                weighted = weight * load(work, (weights + column, k), _WIDE)
                 store(work, (weights + column, k), weighted * weight if column > 1 else weighted)
-            store(work, (0, k), splat(1.0, _WIDTH))
+            store(work, (0, k), splat(1.0, _WIDE))
 
         basis[0, 0, i] = 1.0
         for a in range(1, terms):
             parent, axis = recipe[a, 0], recipe[a, 1]
-            for k in range(0, count, _WIDTH):
-                store(work, (a, k), load(work, (parent, k), _WIDTH) * load(work, (terms + axis, k), _WIDTH))
+            for k in range(0, count, _WIDE):
+                store(work, (a, k), load(work, (parent, k), _WIDE) * load(work, (terms + axis, k), _WIDE))
             for j in range(terms):  # x - anchor = (x - query) + (query - anchor)
                 raised = basis[parent, lowered[j, axis], i] if lowered[j, axis] >= 0 else 0.0
                 basis[a, j, i] = raised + (at[axis, i] - z[axis, anchor]) * basis[parent, j, i]
 
-        for a in range(terms):
-            shared = 0.0
-            for b in range(a):
-                earlier = sums[0, slots[b, b], i]
-                if earlier > 0:
-                    share = _dot(work, weights, a, b, count) / earlier
-                    shared += share * share * earlier
-                    for k in range(0, count, _WIDTH):
-                        store(work, (a, k), load(work, (a, k), _WIDTH) - share * load(work, (b, k), _WIDTH))
+        for attempt in range(terms + 1):  # each round settles at least one more term
+            _add_products(work, count, len(columns), slots, sums, i)
+            if _factorise(sums, i, slots, factors, attempt == 0):
+                break
+            for a in range(terms):
+                for b in range(a):
+                    for k in range(0, count, _WIDE):
+                        store(work, (a, k), load(work, (a, k), _WIDE) - factors[a, b] * load(work, (b, k), _WIDE))
                     for j in range(terms):
-                        basis[a, j, i] -= share * basis[b, j, i]
-            norm = _dot(work, weights, a, a, count)
-            if norm > _DEPENDENT * shared:
-                sums[0, slots[a, a], i], sums[1, a, i] = norm, _dot(work, weights + 1, a, 0 * a, count)
-                for column in range(2, len(columns)):
-                    for b in range(a + 1):
-                        sums[column, slots[a, b], i] = _dot(work, weights + column, a, b, count)
-            else:
+                        basis[a, j, i] -= factors[a, b] * basis[b, j, i]
+        for a in range(terms):
+            if factors[a, a] <= 0:
                 flags[i] |= _LOWER_DEGREE
+                for b in range(terms):
+                    sums[0, slots[a, b], i] = 0.0
 
 
 def sum_balls(
@@ -143,14 +183,49 @@ def sum_balls(
     at: Floats,
     squares: Floats,
     windows: Balls,
+    room: int,
     terms: Monomials,
 ) -> Sums:
     """The sums of a block of queries, whose distances to the rows from `first` on are in `squares`."""
+    # A window holds `room` rows at most, unless it has taken in the nearest, which may be tied.
+    room = squares.shape[1] if windows.flags.any() else room
     count, size = len(terms.exponents), padded(len(squares))
     slots, flags = packed_slots(count), windows.flags.copy()
     sums, basis = np.zeros((len(columns), slots[-1, -1] + 2, size)), np.zeros((count, count, size))
-    room = int(np.count_nonzero(squares < windows.limit[:, None] ** 2, axis=1).max())
-    work = aligned_zeros(count + len(z) + len(columns), padded(room + _WIDTH))
-    _sum_balls(z, columns, first, np.ascontiguousarray(at), squares, windows.limit, windows.sharpness, terms.recipe,
-               terms.lowered, slots, np.empty(room + 1, np.intp), work, sums, basis, flags)  # fmt: skip
+    work = aligned_empty(count + len(z) + len(columns), padded(room + _WIDE))
+    _sum_balls(z, columns, first, at, squares, windows.limit, windows.sharpness, terms.recipe, terms.lowered, slots,
+               np.empty(room + 1, np.intp), work, np.zeros((count + 1, count)), sums, basis, flags)  # fmt: skip
     return Sums(queries, sums, slots, basis, None, np.ones(size), flags)
+
+
+@kernel
+def _weigh_polynomials(z: Floats, metric: Floats, at: Floats, limit: Floats, sharpness: Floats, coefficients: Floats,
+                       recipe: Indices, work: Floats, results: Floats) -> None:  # fmt: skip
+    keep_loops_rolled()
+    terms, count = len(recipe), z.shape[1]
+    for i in range(len(at)):
+        for k in range(0, count, _WIDE):
+            square = splat(0.0, _WIDE)
+            for axis in range(len(z)):
+                offset = load_first(z, (axis, k), _WIDE, count - k) - at[i, axis]
+                square += metric[axis] * offset * offset
+                store(work, (terms + axis, 0), offset)
+            weight = compiled_weight(sqrt(square) * sharpness[i], 3, 3)
+            store(work, (0, 0), where(square < limit[i] * limit[i], weight, 0.0))
+            for a in range(1, terms):
+                store(work, (a, 0), load(work, (recipe[a, 0], 0), _WIDE) * load(work, (terms + recipe[a, 1], 0), _WIDE))
+            for j in range(coefficients.shape[1]):
+                value = splat(0.0, _WIDE)
+                for a in range(terms):
+                    value += coefficients[i, j, a] * load(work, (a, 0), _WIDE)
+                store(results, (i, j, k), value)
+
+
+def weigh_polynomials(
+    z: Floats, metric: Floats, at: Floats, limit: Floats, sharpness: Floats, coefficients: Floats, terms: Monomials
+) -> Floats:
+    """[query, polynomial, row]: kernel weights times polynomials about each query `at[query]`."""
+    results = np.empty((*coefficients.shape[:2], -(-z.shape[1] // _WIDE) * _WIDE))
+    work = aligned_empty(len(terms.recipe) + len(z), _WIDE)
+    _weigh_polynomials(z, metric, at, limit, sharpness, coefficients, terms.recipe, work, results)
+    return results[:, :, : z.shape[1]]

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearfit.core.jit import helper, kernel
+from nearfit.core.lanes import join, registers
 from nearfit.data.arrays import Floats, Indices
 
 _LEAF = -1
@@ -87,21 +88,22 @@ def grow(z: Floats, limits: list[tuple[float, float]], measured: list[int], most
 
 
 @helper
-def _leaf_of(splits: Indices, boxes: Floats, point: Floats) -> int:
+def _leaf_of(splits: Indices, boxes: Floats, point: Floats, upward: Any) -> int:
+    """A point on a cut belongs to the low child, except on the axis `upward`."""
     cell = 0
-    while splits[cell, 0] != _LEAF:
-        axis, low_child = splits[cell, 0], splits[cell, 1]
-        cell = low_child + (point[axis] > boxes[low_child, 1, axis])
+    while splits[np.uint64(cell), 0] != _LEAF:
+        axis, low_child = splits[np.uint64(cell), 0], splits[np.uint64(cell), 1]
+        t, cut = point[np.uint64(axis)], boxes[np.uint64(low_child), 1, np.uint64(axis)]
+        cell = low_child + ((t > cut) | ((t == cut) & (axis == upward)))
     return cell
 
 
-def hermite(t: float, low: float, high: float, end: int) -> tuple[float, float]:
-    """The cubic factors on the value and on the slope at one end of an interval."""
+def hermite(t: float, low: float, high: float) -> tuple[tuple[float, float], tuple[float, float]]:
+    """The cubic factors on the value and on the slope, at each end of an interval."""
     u = (t - low) / (high - low)
-    return (
-        (u * u * (3 - 2 * u), (t - low) * u * (u - 1))
-        if end
-        else ((1 - u) * (1 - u) * (1 + 2 * u), (t - low) * (1 - u) * (1 - u))
+    return ((1 - u) * (1 - u) * (1 + 2 * u), (t - low) * (1 - u) * (1 - u)), (
+        u * u * (3 - 2 * u),
+        (t - low) * u * (u - 1),
     )
 
 
@@ -111,54 +113,48 @@ _hermite = helper(hermite)
 @functools.cache
 def _blend_kernel(predictors: int) -> Callable[..., None]:
     size = predictors + 1  # slots of a vertex
-    corner_count = 2**predictors
+    corner_count, end_count = 2**predictors, 2 * predictors
 
     @kernel
     def blend(splits: Indices, boxes: Floats, corners: Indices, at: Floats, start: int, point: Floats,
               slots: Indices, weights: Floats) -> None:  # fmt: skip
         """Fill in the slots and weights of the queries from `start` on."""
+        factors = registers(end_count, 2)  # [2·axis + end]: on the value and on the slope
+        cell = 0
         for i in range(len(slots)):
+            same = i > 0  # queries often come in order
             for axis in range(predictors):
-                point[axis] = at[axis, start + i]
-            cell = _leaf_of(splits, boxes, point)
+                point[axis] = t = at[axis, np.uint64(start + i)]
+                same &= (t > boxes[cell, 0, axis]) & (t <= boxes[cell, 1, axis])
+            cell = cell if same else _leaf_of(splits, boxes, point, np.intp(-1))
+            for axis in range(predictors):
+                at_low, at_high = _hermite(point[axis], boxes[cell, 0, axis], boxes[cell, 1, axis])
+                factors[2 * axis], factors[2 * axis + 1] = join(at_low[0], at_low[1]), join(at_high[0], at_high[1])
             for corner in range(corner_count):
+                first = corners[cell, corner] * size
                 for j in range(size):
                     # With two predictors, the surface is the two joins of opposite edges less that of the corners.
                     weight = -1.0 if predictors == 2 else 1.0
                     for axis in range(predictors):
-                        value, slope = _hermite(
-                            point[axis], boxes[cell, 0, axis], boxes[cell, 1, axis], corner >> axis & 1
-                        )
-                        weight *= slope if j == axis + 1 else value
-                    slots[i, corner * size + j], weights[i, corner * size + j] = (
-                        corners[cell, corner] * size + j,
-                        weight,
-                    )
+                        weight *= factors[2 * axis + (corner >> axis & 1)][int(j == axis + 1)]
+                    slots[i, corner * size + j], weights[i, corner * size + j] = first + j, weight
 
             for edge in range(4 if predictors == 2 else 0):
                 along, across, side = edge >> 1, 1 - (edge >> 1), edge & 1
-                t, s = point[along], point[across]
-                by_value, by_slope = _hermite(s, boxes[cell, 0, across], boxes[cell, 1, across], side)
-                point[across] = np.nextafter(boxes[cell, 1, across], np.inf) if side else boxes[cell, 0, across]
-                other = _leaf_of(splits, boxes, point)  # on the outer box, this is the cell itself
+                s, by_value, by_slope = point[across], factors[2 * across + side][0], factors[2 * across + side][1]
+                point[across] = boxes[cell, side, across]
+                other = _leaf_of(splits, boxes, point, across if side else -1)  # on the outer box, the cell itself
                 point[across] = s
                 low = max(boxes[cell, 0, along], boxes[other, 0, along])
                 high = min(boxes[cell, 1, along], boxes[other, 1, along])
+                ends = _hermite(point[along], low, high)
                 for end in range(2):
                     own = (high if end else low) == boxes[cell, end, along]
-                    vertex = corners[cell if own else other, end << along | (side if own else 1 - side) << across]
-                    value, slope = _hermite(t, low, high, end)
-                    k = 12 + 6 * edge + 3 * end
-                    slots[i, k], slots[i, k + 1], slots[i, k + 2] = (
-                        3 * vertex,
-                        3 * vertex + 1 + along,
-                        3 * vertex + 1 + across,
-                    )
-                    weights[i, k], weights[i, k + 1], weights[i, k + 2] = (
-                        by_value * value,
-                        by_value * slope,
-                        by_slope * value,
-                    )
+                    first = 3 * corners[cell if own else other, end << along | (side if own else 1 - side) << across]
+                    (value, slope), k = ends[end], 12 + 6 * edge + 3 * end
+                    slots[i, k], weights[i, k] = first, by_value * value
+                    slots[i, k + 1], weights[i, k + 1] = first + 1 + along, by_value * slope
+                    slots[i, k + 2], weights[i, k + 2] = first + 1 + across, by_slope * value
 
     return blend
 

@@ -85,7 +85,7 @@ class InterpolatedSmoother(Smoother):
         z, operators, size = np.atleast_2d(self.rows.ordering.points).take(chosen, axis=1), self._operators, self._size
         slots, weights = blend(self.tree, z, slice(0, chosen.size))
         gaps = operators.at - operators.at.clip(z.min(axis=1, keepdims=True), z.max(axis=1, keepdims=True))
-        used = np.sqrt(np.square(gaps[operators.measured]).sum(axis=0)) < operators.limit
+        used = np.sqrt((operators.metric[:, None] * gaps**2).sum(axis=0)) < operators.limit
         used[slots[:, ::size] // size] = True
         vertices, places = np.flatnonzero(used), np.cumsum(np.repeat(used, size)) - 1
         cells = places[slots] * chosen.size + np.arange(chosen.size)[:, None]

@@ -11,8 +11,16 @@ from nearfit.core.progress import progress
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Indices
 from nearfit.local.bandwidth import Nearest
-from nearfit.local.engines.neighbours import Balls, Monomials, balls, monomials, squared_distances, sum_balls
-from nearfit.local.engines.sums import Flag, Sums, compact_weight
+from nearfit.local.engines.neighbours import (
+    Balls,
+    Monomials,
+    balls,
+    monomials,
+    squared_distances,
+    sum_balls,
+    weigh_polynomials,
+)
+from nearfit.local.engines.sums import Flag, Sums, reach
 from nearfit.local.estimate import Estimates
 from nearfit.local.smoother import Layout, Smoother
 from nearfit.local.solve import Want, solve
@@ -31,25 +39,12 @@ class Operators(NamedTuple):
     sharpness: Floats
     inverse: Floats  # [query, coefficient, term]: rows of the inverse of Σ K·W·mmᵀ, for the monomials m about the query
     terms: Monomials
-    measured: list[int]
-
-    def weights(self, queries: Indices | slice, z: Floats) -> Floats:
-        """[query, row]: the kernel weights of rows at z."""
-        distances = np.sqrt(squared_distances(z, self.at[:, queries], self.measured))
-        inside = distances < self.limit[queries, None]
-        return np.asarray(inside * compact_weight(inside * distances * self.sharpness[queries, None], 3, 3))
+    metric: Floats
 
     def on(self, queries: Indices | slice, z: Floats) -> Floats:
         """[query, coefficient, row]: the weight of each coefficient on the y of a row at z, for each unit of its W."""
-        weights = self.weights(queries, z)
-        offsets, terms = (
-            z[:, None] - self.at[:, queries, None],
-            np.empty((len(weights), len(self.terms.recipe), z.shape[1])),
-        )
-        terms[:, 0] = weights
-        for term, (parent, axis) in enumerate(self.terms.recipe[1:], 1):
-            np.multiply(terms[:, parent], offsets[axis], out=terms[:, term])
-        return self.inverse[queries] @ terms
+        at, limit, sharpness, inverse = (np.ascontiguousarray(each[queries]) for each in (self.at.T, *self[1:4]))
+        return weigh_polynomials(np.ascontiguousarray(z), self.metric, at, limit, sharpness, inverse, self.terms)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +59,9 @@ class ScatteredSmoother(Smoother):
     def terms(self) -> Monomials:
         return monomials(len(self.z), self.model.degree, self.model.drop_square)
 
-    @property
-    def measured(self) -> list[int]:
-        return [axis for axis in range(len(self.z)) if axis not in self.model.parametric]
+    @lazy
+    def metric(self) -> Floats:
+        return np.array([axis not in self.model.parametric for axis in range(len(self.z))], np.float64)
 
     @lazy
     def _rejected(self) -> Indices:
@@ -84,36 +79,39 @@ class ScatteredSmoother(Smoother):
         return slice(int(x.searchsorted(x[low])), int(x.searchsorted(x[high], "right")))
 
     def _sum(self, queries: Floats, part: slice, columns: Floats) -> tuple[Sums, Balls]:
-        at, window = queries[:, part], cast(Nearest, self.bandwidth)
+        at, window = np.ascontiguousarray(queries[:, part]), cast(Nearest, self.bandwidth)
         rows = self.candidates(at)
-        squares = squared_distances(self.z[:, rows], at, self.measured)
+        squares = squared_distances(self.z, rows, at, self.metric)
 
         def radius(k: int) -> Floats:
             return np.asarray(np.sqrt(np.partition(squares, k - 1, axis=1)[:, k - 1]) * window.stretch)
 
+        def summed(windows: Balls) -> tuple[Sums, Balls]:
+            return sum_balls(self.z, columns, rows.start, part, at, squares, windows, window.k, self.terms), windows
+
         usual = radius(window.k)
         nearest_rejected = np.sqrt(squares[:, self._rejected].min(axis=1, initial=np.inf))
         squares[:, self._rejected] = np.inf
-        windows = balls(squares, at, usual)
-        sums = sum_balls(self.z, columns, rows.start, part, at, squares, windows, self.terms)
-        starved = (cast(np.ndarray, sums.flags) > 0) & (nearest_rejected < usual * (1 - 1e-12))
-        if starved.any():  # take the nearest rows among those that keep weight
-            windows = balls(
-                squares, at, np.where(starved, radius(min(window.k, self.z.shape[1] - self._rejected.size)), usual)
-            )
-            windows.flags[starved] |= np.uint8(Flag.WIDENED)
-            sums = sum_balls(self.z, columns, rows.start, part, at, squares, windows, self.terms)
-        return sums, windows
+        nearest = np.sqrt(squares.min(axis=1))
+        sums, windows = summed(balls(nearest, at, usual))
+        starved = (cast(np.ndarray, sums.flags) > 0) & (nearest_rejected < reach(np.abs(at).max(axis=0), usual, 1.0))
+        if not starved.any():
+            return sums, windows
+        wider = radius(min(window.k, self.z.shape[1] - self._rejected.size))  # among the rows that keep weight
+        windows = balls(nearest, at, np.where(starved, wider, usual))
+        windows.flags[starved] |= np.uint8(Flag.WIDENED)
+        return summed(windows)
 
     def _each_block(self, queries: Floats, columns: Floats, use: Callable[[Sums, Balls], Result]) -> list[Result]:
         predictors, size = self.z.shape
-        work = queries.shape[1] * (size if predictors > 1 else cast(Nearest, self.bandwidth).k)
+        rows_each = size if predictors > 1 else min(3 * cast(Nearest, self.bandwidth).k, size)
+        work = queries.shape[1] * rows_each
         if work > MOST_DISTANCES:
             raise ValueError(
                 f"{queries.shape[1]:,} local fits to {size:,} rows would take too long (the limit is "
                 f'{MOST_DISTANCES:.0e} pairs); use surface="interpolate" with a larger span, or ask for fewer points'
             )
-        parts = blocks(queries.shape[1], max(_BLOCK // size, 1))
+        parts = blocks(queries.shape[1], max(_BLOCK // (rows_each if queries.shape[1] >= size else size), 1))
         with progress("local fits", len(parts), work > 5e8) as advance:
 
             def run(part: slice) -> Result:
@@ -138,19 +136,22 @@ class ScatteredSmoother(Smoother):
 
         def use(sums: Sums, windows: Balls) -> tuple[Floats, Floats, Floats]:
             count = windows.limit.size
-            norms, basis = sums.values[0, np.diag(sums.slots), :count], sums.basis[:, :, :count]
-            scaled = basis / np.where(norms > 0, norms, np.inf)[:, None]  # the basis is orthogonal
-            inverse = np.zeros((count, coefficients, len(basis)))
-            inverse[:, : len(basis)] = np.einsum("ajq,akq->qjk", scaled[:, :coefficients], basis)
+            gram, basis = (np.moveaxis(each[..., :count], -1, 0) for each in (sums.values[0, sums.slots], sums.basis))
+            norms = np.sqrt(np.einsum("qaa->qa", gram))[:, :, None]
+            divisor = np.where(norms > 0, norms, np.inf)  # takes the dropped terms out
+            gram, basis = gram / divisor / divisor.mT + (norms == 0) * np.eye(len(sums.slots)), basis / divisor
+            inverse = np.zeros((count, coefficients, len(sums.slots)))
+            inverse[:, : len(sums.slots)] = basis.mT[:, :coefficients] @ np.linalg.solve(gram, basis)
             return windows.limit, windows.sharpness, inverse
 
         columns = np.ones((2, self.z.shape[1]))
         columns[0] = 1 if self.weights is None else self.weights
         limit, sharpness, inverse = map(np.concatenate, zip(*self._each_block(queries, columns, use), strict=True))
-        return Operators(queries, limit, sharpness, inverse, self.terms, self.measured)
+        return Operators(queries, limit, sharpness, inverse, self.terms, self.metric)
 
     def weights_at(self, query: Floats) -> Floats:
-        weights = self.operators(query, 1).weights(slice(1), self.z)[0]
+        only_one = np.eye(1, len(self.terms.exponents))[None]
+        weights = self.operators(query, 1)._replace(inverse=only_one).on(slice(1), self.z)[0, 0]
         return np.asarray(weights if self.weights is None else weights * self.weights)
 
 

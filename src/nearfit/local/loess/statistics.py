@@ -8,7 +8,7 @@ import numpy as np
 
 from nearfit.core.lazy import lazy
 from nearfit.core.progress import progress
-from nearfit.core.threads import blocks, in_parallel
+from nearfit.core.threads import blocks
 from nearfit.data.arrays import Floats
 from nearfit.local.engines.surface import hermite
 from nearfit.local.inference import Errors, Inference
@@ -21,10 +21,14 @@ MOST_OPERATIONS = 2e12  # for exact δ₂ on the direct surface
 
 # The empirical formula of Cleveland and Grosse (1991): [predictors - 1, (δ₁, δ₂), (linear, quadratic), (a, b, c)].
 _SHAPES = np.array([
-    [.2971620, .3802660, .5886043, .1611761, .3091323, .4401023, .2848308, .2254512, .2914126, .2075670, .2822574, .2369957],
-    [.4263766, .3346498, .6271053, .2939609, .3580278, .5555741, .5393624, .2517230, .3898970, .3911566, .2981154, .3623232],
-    [.5241198, .3484836, .6687687, .3972390, .4171278, .6293196, .7603231, .2969113, .4740130, .5508869, .3501989, .4371032],
-    [.6338795, .4076457, .7207693, .4675173, .4699070, .6674802, .9664956, .3629838, .5348889, .7002667, .4291632, .4930370],
+    [.2971620, .3802660, .5886043, .1611761, .3091323, .4401023,
+     .2848308, .2254512, .2914126, .2075670, .2822574, .2369957],
+    [.4263766, .3346498, .6271053, .2939609, .3580278, .5555741,
+     .5393624, .2517230, .3898970, .3911566, .2981154, .3623232],
+    [.5241198, .3484836, .6687687, .3972390, .4171278, .6293196,
+     .7603231, .2969113, .4740130, .5508869, .3501989, .4371032],
+    [.6338795, .4076457, .7207693, .4675173, .4699070, .6674802,
+     .9664956, .3629838, .5348889, .7002667, .4291632, .4930370],
 ]).reshape(4, 2, 2, 3)  # fmt: skip
 # Its correction, a piecewise cubic: knots, values and slopes.
 _CORRECTION = (
@@ -39,7 +43,7 @@ def approximate_deltas(size: int, trace: float, predictors: int, terms: int) -> 
     least = math.sqrt(terms / size)
     zeta = min(max((math.sqrt(terms / trace) - least) / (1 - least), 0.0), 1.0) if least != 1 else 0.0
     k = int(np.searchsorted(knots, zeta)) - 1
-    ends = [hermite(zeta, knots[k], knots[k + 1], end) for end in (0, 1)]
+    ends = hermite(zeta, knots[k], knots[k + 1])
     correction = sum(
         values[k + end] * on_value + slopes[k + end] * on_slope for end, (on_value, on_slope) in enumerate(ends)
     )
@@ -53,7 +57,7 @@ def approximate_deltas(size: int, trace: float, predictors: int, terms: int) -> 
 def _direct_delta2(smoother: ScatteredSmoother) -> float:
     """The sum of squares of (I - L)(I - L)ᵀ, block by block, over the columns where both blocks have weight."""
     z, size = smoother.z, smoother.rows.y.size
-    parts = blocks(size, int(np.clip(2**21 // size, 128, 512)))
+    parts = blocks(size, int(np.clip(2**22 // size, 256, 512)))
     spans = [smoother.candidates(z[:, part]) for part in parts]
     starts, stops = np.array([(span.start, span.stop) for span in spans]).T
     operations = (
@@ -63,15 +67,15 @@ def _direct_delta2(smoother: ScatteredSmoother) -> float:
     )
     if operations > MOST_OPERATIONS:
         raise ValueError(
-            f'exact statistics of the direct surface on {size:,} rows would take too long; use statistics="approximate" '
-            'or surface="interpolate"'
+            f"exact statistics of the direct surface on {size:,} rows would take too long; "
+            'use statistics="approximate" or surface="interpolate"'
         )
     operators = smoother.operators(z, 1)
 
     def residual_rows(part: slice, columns: slice) -> Floats:
-        rows: Floats = operators.on(part, z[:, columns])[:, 0] * (
-            1 if smoother.weights is None else smoother.weights[columns]
-        )
+        rows: Floats = operators.on(part, z[:, columns])[:, 0]
+        if smoother.weights is not None:
+            rows *= smoother.weights[columns]
         own = np.arange(max(part.start, columns.start), min(part.stop, columns.stop))
         rows[own - part.start, own - columns.start] -= 1
         return rows
@@ -85,7 +89,7 @@ def _direct_delta2(smoother: ScatteredSmoother) -> float:
     with progress("exact statistics", len(parts), operations > 3e10) as advance:
         for i, part in enumerate(parts):
             overlapping = [j for j in range(i + 1) if stops[j] > starts[i]]
-            delta2 += sum(in_parallel(partial(squares, i, residual_rows(part, spans[i])), overlapping))
+            delta2 += sum(map(partial(squares, i, residual_rows(part, spans[i])), overlapping))  # BLAS has the threads
             advance()
     return delta2
 
