@@ -75,7 +75,7 @@ class Job:
                 note(f"left {count(fit.sample.dropped, 'row')} with empty cells out of the fit")
             self._write(fit, new, weights[0] if weights else None)
         for warning in caught[:1]:
-            note(str(warning.message).replace("see flags()", "see the flags that --out writes"))
+            note(str(warning.message))
 
     def _check(self) -> None:
         if len({name.casefold() for name in self.x}) < len(self.x):
@@ -124,7 +124,7 @@ class Job:
             band = fit.interval(new, self.level, self.band, self.method, own)
             results = [band.fit, band.se, band.lower, band.upper]
         else:
-            note("the fit passes through every row, so se, lower and upper are left empty")
+            note("the fit leaves no residual degrees of freedom, so se, lower and upper are left empty")
             results = [fit.predict(new), *[np.full(new[0].values.size, np.nan)] * 3]
         predictors = {
             column.name + "_x" * (column.name.lower() in _RESULTS): column.values

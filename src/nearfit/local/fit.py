@@ -147,7 +147,7 @@ class LocalFit(Fit):
             warn(
                 f"at {count(sum(short), 'point')} of {table.shape[1]:,}, the window holds too few distinct values of "
                 f"{self.sample.predictors} for degree {self.degree}, so a lower degree or the nearest rows were "
-                f"used; see flags(), or {self._remedy}"
+                f"used and flagged; to avoid that, {self._remedy}"
             )
         return table
 
@@ -226,7 +226,7 @@ class LocalFit(Fit):
 
     @property
     def has_band(self) -> bool:
-        """False if the fit passes through every row, so that the noise cannot be measured."""
+        """False if the fit follows the rows so closely that the noise cannot be measured."""
         return self._inference.has_freedom
 
     @property
@@ -237,7 +237,7 @@ class LocalFit(Fit):
     def _checked(self, inference: Inference) -> Inference:
         if not inference.has_freedom:
             raise ValueError(
-                "the fit passes through every row, so no residual degrees of freedom remain to measure the "
+                "the fit follows the rows so closely that no residual degrees of freedom remain to measure the "
                 f"noise; {self._remedy}"
             )
         return inference

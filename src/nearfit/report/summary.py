@@ -105,7 +105,7 @@ def local_summary(fit: LocalFit, facts: dict[str, Any] | None = None) -> Summary
             lines["noise"] = "no serial correlation found"
         lines["band"] = f"{band['covers']} ({band['method']}: allows for {_ALLOWS_FOR[band['method']]})"
     else:
-        lines["band"] = "none: the fit passes through every row, so the noise cannot be measured"
+        lines["band"] = "none: the fit leaves no residual degrees of freedom, so the noise cannot be measured"
     flagged = [(facts["flags"][str(flag.name).lower()], meaning) for flag, meaning in FLAG_MEANINGS.items()]
     lines["flagged"] = "; ".join(f"{count(number, 'row')} {meaning}" for number, meaning in flagged if number) or "none"
     body = (

@@ -57,8 +57,9 @@ def _contours(fit: LocalFit, ax: Axes) -> None:
     filled = ax.contourf(*_places(fit, lines), heights.reshape(_STEPS, _STEPS), levels=14)
     ax.contour(filled, colors="white", linewidths=0.4, linestyles="solid")
     rows = _some(sample.y.size)
+    low, high = filled.get_clim()
     label = "data" if rows.size == sample.y.size else f"{rows.size:,} of {sample.y.size:,} rows"
-    ax.scatter(*_places(fit, sample.x[:, rows]), c=sample.y[rows], cmap=filled.cmap, norm=filled.norm, label=label,
+    ax.scatter(*_places(fit, sample.x[:, rows]), c=sample.y[rows], vmin=low, vmax=high, label=label,
                s=float(np.clip(400 / np.sqrt(rows.size), 6, 36)), edgecolors="black", linewidths=0.3)  # fmt: skip
     ax.figure.colorbar(filled, ax=ax).set_label(f"{fit.name} of {sample.response}", parse_math=False)
 

@@ -123,24 +123,25 @@ def _sum_balls(z: Floats, columns: Floats, first: int, at: Floats, squares: Floa
                recipe: Indices, lowered: Indices, slots: Indices, inside: Indices, work: Floats,
                factors: Floats, sums: Floats, basis: Floats, flags: Bits) -> None:  # fmt: skip
     """`squares` runs over the rows from `first`. The rows of `work` are the terms, the offsets and the columns."""
-    keep_loops_rolled()
     terms, predictors = lowered.shape
     weights = terms + predictors
     for i in range(len(squares)):
-        count, anchor, least = 0 * i, first, np.inf
-        for row in range(squares.shape[1]):
-            inside[count] = row
-            count += squares[i, row] < limit[i] * limit[i]
+        # Unsigned indices spare these loops, the longest, a test for counting from the end.
+        found, bound, distances, anchor = np.uint64(0), limit[i] * limit[i], squares[i], 0 * i
+        for row in range(distances.size):
+            inside[found] = row
+            found += np.uint64(distances[row] < bound)
+        count, gathered, least = int(np.intp(found)), work[0], np.inf
         for k in range(count):
-            work[0, k] = squares[i, inside[k]]
-            if work[0, k] < least:
-                anchor, least = first + inside[k], work[0, k]
+            gathered[k] = square = distances[np.uint64(inside[k])]
+            if square < least:
+                anchor, least = first + inside[k], square
         for source in range(predictors + len(columns)):
-            values = z[source] if source < predictors else columns[source - predictors]
+            values, gathered = z[source] if source < predictors else columns[source - predictors], work[terms + source]
             origin = values[anchor] if source < predictors else 0.0
             for k in range(count):
-                work[np.uint64(terms + source), np.uint64(k)] = values[np.uint64(first + inside[np.uint64(k)])] - origin
-            store(work, (terms + source, count), splat(0.0, _WIDE))
+                gathered[k] = values[np.uint64(first + inside[k])] - origin
+            store(gathered, count, splat(0.0, _WIDE))
         store(work, (0, count), splat(0.0, _WIDE))
         for k in range(0, count, _WIDE):
             weight = compiled_weight(sqrt(load(work, (0, k), _WIDE)) * sharpness[i], 3, 3)

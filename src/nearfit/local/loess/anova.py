@@ -23,10 +23,10 @@ def anova(small: LoessFit, large: LoessFit) -> Anova:
 
     if not isinstance(small, LoessFit) or not isinstance(large, LoessFit):
         raise ValueError("anova compares two fits made by loess")
-    weights = (
+    one, other = (
         np.ones(fit.sample.y.size) if fit.sample.weights is None else fit.sample.weights for fit in (small, large)
     )
-    if not (np.array_equal(small.sample.y, large.sample.y) and np.array_equal(*weights)):
+    if not (np.array_equal(small.sample.y, large.sample.y) and np.array_equal(one, other)):
         raise ValueError("anova needs two fits of the same rows, with the same y and weights")
     small, large = sorted((small, large), key=lambda fit: fit.enp)
     first, second = abs(small.delta1 - large.delta1), abs(small.delta2 - large.delta2)

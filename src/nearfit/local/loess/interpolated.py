@@ -12,7 +12,8 @@ import numpy as np
 from nearfit.core.lazy import lazy
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Indices
-from nearfit.local.engines.surface import KdTree, blend, quadratic_forms, weighted_sums
+from nearfit.local.engines.kdtree import KdTree
+from nearfit.local.engines.surface import blend, quadratic_forms
 from nearfit.local.estimate import Estimates
 from nearfit.local.loess.scattered import Operators, ScatteredSmoother, recast
 from nearfit.local.smoother import Layout, Smoother
@@ -56,20 +57,23 @@ class InterpolatedSmoother(Smoother):
         if want is Want.COEFFICIENTS:
             return self._direct.at(queries, want)
         at, own = np.ascontiguousarray(np.atleast_2d(queries)), queries is self.rows.ordering.points
+        order = self.tree.order if own else None  # leaf by leaf, the way down the tree is easy to foresee
+        at = at if order is None else at.take(order, axis=1)
         table, flags = np.zeros((want.count(0), at.shape[1])), np.zeros(at.shape[1], np.uint8)
         values, vertex_flags = self._at_vertices
         products = self._products[1] if want is Want.VARIANCES else np.empty(0)
-        flagged = vertex_flags.any()
+        flagged = bool(vertex_flags.any())
 
         def interpolate(part: slice) -> None:
-            slots, weights = blend(self.tree, at, part)
-            weighted_sums(slots, weights, values, table[0, part])
+            slots, weights = blend(self.tree, at, part.start, values, table[0, part], flagged or products.size > 0)
             for row, matrix in enumerate(products, 2):
                 quadratic_forms(slots, weights, matrix, table[row, part])
             if flagged:
                 flags[part] = np.bitwise_or.reduce(vertex_flags[slots // self._size] * (weights != 0), axis=1)
 
         in_parallel(interpolate, blocks(at.shape[1], max(4 * _BLOCK // self._size**3, 512)))
+        if order is not None:
+            table[:, order], flags[order] = table.copy(), flags.copy()
         if own and want is not Want.VALUE:
             table[1] = self._products[0]
         elif not own and (outside := np.flatnonzero(((at < self.limits[0]) | (at > self.limits[1])).any(axis=0))).size:
@@ -80,10 +84,10 @@ class InterpolatedSmoother(Smoother):
     def _operators(self) -> Operators:
         return recast(self, ScatteredSmoother).operators(self.tree.vertices, self._size)  # type: ignore[no-any-return]
 
-    def _pieces(self, chosen: Indices) -> tuple[Indices, Floats, Floats]:
+    def _pieces(self, operators: Operators, chosen: Indices) -> tuple[Indices, Floats, Floats]:
         """The slots that matter to some neighbouring points, and A/W and Bᵀ for those slots and points."""
-        z, operators, size = np.atleast_2d(self.rows.ordering.points).take(chosen, axis=1), self._operators, self._size
-        slots, weights = blend(self.tree, z, slice(0, chosen.size))
+        z, size = np.atleast_2d(self.rows.ordering.points).take(chosen, axis=1), self._size
+        slots, weights = blend(self.tree, z, 0, self._at_vertices[0], np.empty(chosen.size), keep=True)
         gaps = operators.at - operators.at.clip(z.min(axis=1, keepdims=True), z.max(axis=1, keepdims=True))
         used = np.sqrt((operators.metric[:, None] * gaps**2).sum(axis=0)) < operators.limit
         used[slots[:, ::size] // size] = True
@@ -91,7 +95,11 @@ class InterpolatedSmoother(Smoother):
         cells = places[slots] * chosen.size + np.arange(chosen.size)[:, None]
         blending = np.bincount(cells.ravel(), weights.ravel(), vertices.size * size * chosen.size)
         fits = operators.on(vertices, z).reshape(-1, chosen.size)
-        return (vertices[:, None] * size + np.arange(size)).ravel(), fits, blending.reshape(fits.shape)
+        return (
+            (vertices[:, None] * size + np.arange(size)).ravel(),
+            fits,
+            np.asarray(blending.reshape(fits.shape), np.float64),
+        )
 
     def _add_up(self, count: int, terms: Callable[[Indices, Floats, Floats], list[Floats]]) -> Floats:
         """The sums over all points of `count` matrices over the slots, given by `terms(points, A/W, Bᵀ)`."""
@@ -101,15 +109,11 @@ class InterpolatedSmoother(Smoother):
                 f"the surface has {self.tree.vertices.shape[1]:,} vertices, too many for standard errors (the limit "
                 f'is {MOST_SLOTS // self._size:,}); use a larger span or cell, or surface="direct"'
             )
-        ordering, totals, _ = (
-            self.rows.ordering,
-            np.zeros((count, slots * bool(count), slots * bool(count))),
-            self._operators,
-        )
-        order = np.arange(ordering.points.size) if self._size == 2 else np.concatenate(self.tree.rows)
+        operators, totals = self._operators, np.zeros((count, slots, slots))
+        order = np.arange(self.rows.ordering.points.size) if self.tree.order is None else self.tree.order
 
         def add(part: slice) -> tuple[Indices, list[Floats]]:
-            used, fits, blending = self._pieces(order[part])
+            used, fits, blending = self._pieces(operators, order[part])
             return used, terms(order[part], fits, blending)
 
         parts = blocks(order.size, _ROWS if slots < 1000 or self._size == 2 else _ROWS // 4)

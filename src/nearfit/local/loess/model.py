@@ -14,9 +14,9 @@ from nearfit.data.arrays import Floats
 from nearfit.data.options import is_auto, one_of, positive_number, whole_number
 from nearfit.data.sample import Sample, count
 from nearfit.local.bandwidth import Nearest
+from nearfit.local.engines.kdtree import grow
 from nearfit.local.engines.neighbours import monomials
 from nearfit.local.engines.sums import KERNELS
-from nearfit.local.engines.surface import grow
 from nearfit.local.estimate import Polynomial
 from nearfit.local.fit import LocalFit
 from nearfit.local.loess.interpolated import InterpolatedSmoother
@@ -115,7 +115,7 @@ class LoessFit(LocalFit):
             return (Smoother if predictors == 1 else ScatteredSmoother)(rows, window, self._model)
         measured, limits = [axis for axis in range(predictors) if axis not in self.parametric], self._data.limits
         most = int(min(rows.y.size * (self.span * self.cell), rows.y.size))
-        tree = grow(np.atleast_2d(rows.ordering.x), limits[:, :, 0].T.tolist(), measured, most)
+        tree = grow(np.atleast_2d(rows.ordering.x), limits[:, :, 0], measured, most)
         return InterpolatedSmoother(rows, window, self._model, tree=tree, limits=limits)
 
     @lazy

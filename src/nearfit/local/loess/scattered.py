@@ -126,7 +126,7 @@ class ScatteredSmoother(Smoother):
 
         def use(sums: Sums, _: Balls) -> None:
             solve(sums, want, np.inf, 1.0, table)
-            flags[sums.queries] = sums.flags
+            flags[sums.queries] = cast(np.ndarray, sums.flags)
 
         self._each_block(queries, self.estimator.points.columns, use)
         return Estimates(table, flags, np.empty(0, np.intp))
