@@ -84,6 +84,14 @@ def balls(nearest: Floats, at: Floats, radius: Floats) -> Balls:
 
 
 @helper
+def _multiply_out(work: Floats, recipe: Indices, k: int) -> None:
+    """Fill in the terms after the first, for the lanes at k. The offsets follow the terms in `work`."""
+    for a in range(1, len(recipe)):
+        parent, offset = load(work, (recipe[a, 0], k), _WIDE), load(work, (len(recipe) + recipe[a, 1], k), _WIDE)
+        store(work, (a, k), parent * offset)
+
+
+@helper
 def _add_products(work: Floats, count: int, columns: int, slots: Indices, sums: Floats, i: int) -> None:
     terms, weights = len(slots), len(work) - columns
     for column in range(columns):
@@ -149,12 +157,11 @@ def _sum_balls(z: Floats, columns: Floats, first: int, at: Floats, squares: Floa
                 weighted = weight * load(work, (weights + column, k), _WIDE)
                 store(work, (weights + column, k), weighted * weight if column > 1 else weighted)
             store(work, (0, k), splat(1.0, _WIDE))
+            _multiply_out(work, recipe, k)
 
         basis[0, 0, i] = 1.0
         for a in range(1, terms):
             parent, axis = recipe[a, 0], recipe[a, 1]
-            for k in range(0, count, _WIDE):
-                store(work, (a, k), load(work, (parent, k), _WIDE) * load(work, (terms + axis, k), _WIDE))
             for j in range(terms):  # x - anchor = (x - query) + (query - anchor)
                 raised = basis[parent, lowered[j, axis], i] if lowered[j, axis] >= 0 else 0.0
                 basis[a, j, i] = raised + (at[axis, i] - z[axis, anchor]) * basis[parent, j, i]
@@ -213,8 +220,7 @@ def _weigh_polynomials(z: Floats, metric: Floats, at: Floats, limit: Floats, sha
                 store(work, (terms + axis, 0), offset)
             weight = compiled_weight(sqrt(square) * sharpness[i], 3, 3)
             store(work, (0, 0), where(square < limit[i] * limit[i], weight, 0.0))
-            for a in range(1, terms):
-                store(work, (a, 0), load(work, (recipe[a, 0], 0), _WIDE) * load(work, (terms + recipe[a, 1], 0), _WIDE))
+            _multiply_out(work, recipe, 0 * k)
             for j in range(coefficients.shape[1]):
                 value = splat(0.0, _WIDE)
                 for a in range(terms):

@@ -10,6 +10,7 @@ import numpy as np
 from nearfit.core.fit import read_only, warn
 from nearfit.core.lazy import lazy
 from nearfit.core.selection import Score, Selection, halfway, select
+from nearfit.core.threads import in_parallel
 from nearfit.data.arrays import Floats
 from nearfit.data.options import is_auto, one_of, positive_number, whole_number
 from nearfit.data.sample import Sample, count
@@ -41,7 +42,8 @@ class Scaled(Prepared):
 
     @lazy
     def divisors(self) -> Floats:
-        return np.array([_trimmed_deviation(values) if self.normalize else 1.0 for values in self.sample.x])
+        columns = list(self.sample.x)
+        return np.array(in_parallel(_trimmed_deviation, columns)) if self.normalize else np.ones(len(columns))
 
     @lazy
     def scales(self) -> Floats:

@@ -8,6 +8,7 @@ import numpy as np
 
 from nearfit.core.lazy import lazy
 from nearfit.core.progress import progress
+from nearfit.core.ranks import kth_smallest
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Indices
 from nearfit.local.bandwidth import Nearest
@@ -84,7 +85,7 @@ class ScatteredSmoother(Smoother):
         squares = squared_distances(self.z, rows, at, self.metric)
 
         def radius(k: int) -> Floats:
-            return np.asarray(np.sqrt(np.partition(squares, k - 1, axis=1)[:, k - 1]) * window.stretch)
+            return np.asarray(np.sqrt(kth_smallest(squares, k)) * window.stretch)
 
         def summed(windows: Balls) -> tuple[Sums, Balls]:
             return sum_balls(self.z, columns, rows.start, part, at, squares, windows, window.k, self.terms), windows
