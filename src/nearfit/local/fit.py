@@ -59,9 +59,9 @@ class LocalFit(Fit):
         """The smoother before any robust pass."""
 
     @property
-    @abstractmethod
     def _remedy(self) -> str:
         """How to widen the windows."""
+        return "use a larger span"
 
     @lazy
     def _unsorted(self) -> tuple[Estimator, Width] | None:

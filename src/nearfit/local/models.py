@@ -17,11 +17,9 @@ from nearfit.local.engines.sums import KERNELS
 from nearfit.local.estimate import Estimator, Polynomial
 from nearfit.local.fit import LocalFit
 from nearfit.local.prepared import Prepared
-from nearfit.local.robust import default_passes, reweighted
+from nearfit.local.robust import read_passes, reweighted
 from nearfit.local.smoother import Smoother
 from nearfit.local.tuning import Study, default_neighbors, width
-
-MOST_PASSES = 100
 
 # R's lowess gives no weight to rows beyond 0.999 of the radius.
 _LOWESS = Polynomial(replace(KERNELS["tricube"], trim=0.999), 1)
@@ -83,10 +81,6 @@ class LowessFit(LocalFit):
         return {name: getattr(self, name) for name in ("span", "robust", "delta")}
 
     @property
-    def _remedy(self) -> str:
-        return "use a larger span"
-
-    @property
     def _rows_in_window(self) -> int:
         size = self.sample.y.size
         return min(max(int(min(self.span, 1) * size + self._slack), 2), size)
@@ -139,7 +133,7 @@ def _prepared(sample: Sample, name: str) -> Prepared:
     return Prepared(sample)
 
 
-def _tuned(fit: Tuned, choose: Callable[[Study], Tuned]) -> Tuned:
+def tuned(fit: Tuned, choose: Callable[[Study], Tuned]) -> Tuned:
     """The fit with its smoothing chosen. A robust fit chooses again once it knows its outliers."""
     if fit._data.rows.ordering.points.size < 2:  # every choice gives the mean
         return fit
@@ -147,10 +141,20 @@ def _tuned(fit: Tuned, choose: Callable[[Study], Tuned]) -> Tuned:
     return choose(first._study) if fit.robust else first
 
 
+def announced_if_short(fit: Tuned, rows_in_window: int) -> Tuned:
+    """Warn at the outset where no window of a span can determine the polynomial."""
+    if fit._always_short:
+        warn(
+            f"span={fit.settings['span']:.3g} holds {count(rows_in_window, 'row')} of {fit.sample.y.size:,}, too few "
+            f"points for degree {fit.degree}, so the fit has a lower degree and follows the data; {fit._remedy}"
+        )
+    return fit
+
+
 def lwr(sample: Sample, tau: Any, degree: Any, shape: Any, robust: Any, neighbors: Any) -> LwrFit:
     data = _prepared(sample, "lwr")
     model = Polynomial(KERNELS[one_of(shape, "kernel", KERNELS)], whole_number(degree, "degree", 0, 3))
-    passes = default_passes(sample.y) if robust is None else whole_number(robust, "robust", 0, MOST_PASSES)
+    passes = read_passes(robust, sample.y)
     k = None if neighbors is None else whole_number(neighbors, "neighbors", 1)
     if is_auto(tau):
         start = LwrFit(sample, None, passes, model, data, 1.0, k or default_neighbors(model.degree))
@@ -159,14 +163,14 @@ def lwr(sample: Sample, tau: Any, degree: Any, shape: Any, robust: Any, neighbor
             selection, enough = (study.choose_tau(k, model), k) if k else study.choose_tau_and_neighbors(model)
             return replace(start, selection=selection, tau=selection.chosen, neighbors=enough)
 
-        return _tuned(start, choose)
+        return tuned(start, choose)
     bandwidth = positive_number(sample.axes[0].length(tau, "the bandwidth tau"), "the bandwidth tau")
     return LwrFit(sample, None, passes, model, data, bandwidth, k)
 
 
 def lowess(sample: Sample, span: Any, robust: Any, delta: Any) -> LowessFit:
     data = _prepared(sample, "lowess")
-    passes = default_passes(sample.y) if robust is None else whole_number(robust, "robust", 0, MOST_PASSES)
+    passes = read_passes(robust, sample.y)
     gap = sample.axes[0].length(delta, "delta")
     if gap < 0:
         raise ValueError(f"delta must not be negative, not {delta!r}")
@@ -177,11 +181,6 @@ def lowess(sample: Sample, span: Any, robust: Any, delta: Any) -> LowessFit:
             selection = study.choose_span(_LOWESS)
             return replace(start, selection=selection, span=selection.chosen)
 
-        return _tuned(start, choose)
+        return tuned(start, choose)
     fit = LowessFit(sample, None, passes, _LOWESS, data, positive_number(span, "span"), gap)
-    if fit._always_short:
-        warn(
-            f"span={fit.span:.3g} holds {count(fit._rows_in_window, 'row')} of {sample.y.size:,}, too few points for "
-            "degree 1, so the fit repeats the data; use a larger span"
-        )
-    return fit
+    return announced_if_short(fit, fit._rows_in_window)

@@ -7,10 +7,12 @@ import numpy as np
 from nearfit.core.jit import kernel
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats
+from nearfit.data.options import whole_number
 from nearfit.data.scale import spread, subsample
 from nearfit.local.smoother import Layout, Smoother
 from nearfit.local.solve import Want
 
+MOST_PASSES = 100
 _FLOOR = 1e-9  # of the spread of y: the least cutoff, so that a spike on noise-free data is still removed
 _ROUNDING = 1e-12
 _FLAT_ENDS = 0.001  # of the cutoff, as in R
@@ -59,7 +61,7 @@ def reweighted(smoother: Smoother, passes: int, layout: Layout | None, flat_ends
     return smoother
 
 
-def default_passes(y: Floats) -> int:
+def _default_passes(y: Floats) -> int:
     """3, or 0 where passes would flatten the fit: y has two values, or one value fills half the rows."""
     some = subsample(y)
     values, counts = np.unique(some, return_counts=True)
@@ -67,3 +69,7 @@ def default_passes(y: Floats) -> int:
         return 0
     suspects = values[counts >= 0.3 * some.size]
     return 0 if any(2 * np.count_nonzero(y == value) >= y.size for value in suspects) else 3
+
+
+def read_passes(robust: int | None, y: Floats) -> int:
+    return _default_passes(y) if robust is None else whole_number(robust, "robust", 0, MOST_PASSES)

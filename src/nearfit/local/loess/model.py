@@ -1,4 +1,4 @@
-"""`loess`: its options, its coordinates, and how it chooses its span."""
+"""`loess`: its fit, its options, and how it chooses its span."""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from nearfit.core.fit import read_only, warn
+from nearfit.core.fit import read_only
 from nearfit.core.lazy import lazy
 from nearfit.core.selection import Score, Selection, halfway, select
-from nearfit.core.threads import in_parallel
 from nearfit.data.arrays import Floats
 from nearfit.data.options import is_auto, one_of, positive_number, whole_number
-from nearfit.data.sample import Sample, count
+from nearfit.data.sample import Sample
 from nearfit.local.bandwidth import Nearest
 from nearfit.local.engines.kdtree import grow
 from nearfit.local.engines.neighbours import monomials
@@ -21,51 +20,17 @@ from nearfit.local.engines.sums import KERNELS
 from nearfit.local.estimate import Polynomial
 from nearfit.local.fit import LocalFit
 from nearfit.local.loess.interpolated import InterpolatedSmoother
+from nearfit.local.loess.scaling import Scaled
 from nearfit.local.loess.scattered import ScatteredSmoother
 from nearfit.local.loess.statistics import LoessInference
-from nearfit.local.models import MOST_PASSES, _tuned
-from nearfit.local.ordering import Ordering, Scatter
+from nearfit.local.models import announced_if_short, tuned
 from nearfit.local.prepared import Prepared
-from nearfit.local.robust import default_passes
+from nearfit.local.robust import read_passes
 from nearfit.local.smoother import Rows, Smoother
 from nearfit.local.solve import Want
 from nearfit.local.tuning import Study, doublings, without_outliers
 
 MOST_PREDICTORS = 4
-
-
-@dataclass(frozen=True, eq=False)
-class Scaled(Prepared):
-    """A sample of several predictors, each divided by its own scale."""
-
-    normalize: bool
-
-    @lazy
-    def divisors(self) -> Floats:
-        columns = list(self.sample.x)
-        return np.array(in_parallel(_trimmed_deviation, columns)) if self.normalize else np.ones(len(columns))
-
-    @lazy
-    def scales(self) -> Floats:
-        """The divisors times one power of two, which changes no digit but keeps squares of distances in range."""
-        widest = (np.ptp(self.sample.limits, axis=1) / self.divisors).max()
-        return np.ldexp(self.divisors, math.frexp(widest)[1])
-
-    def coordinates(self, points: Floats) -> Floats:
-        return points / self.scales[:, None]
-
-    def arrange(self, x: Floats) -> Ordering:
-        return Scatter(x)
-
-
-def _trimmed_deviation(values: Floats) -> float:
-    """Without the tenth at each end, as in R; or, where R would divide by zero, with them."""
-    trim = math.ceil(0.1 * values.size)
-    for kept in np.sort(values)[trim:-trim], values:
-        if kept.size > 1 and (extent := float(np.ptp(kept))):
-            unit = math.ldexp(1, math.frexp(extent)[1])
-            return float(np.std(kept / unit, ddof=1)) * unit
-    return 1.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,10 +57,6 @@ class LoessFit(LocalFit):
     def settings(self) -> dict[str, Any]:
         names = "span", "degree", "robust", "surface", "normalize", "parametric", "drop_square", "cell", "statistics"
         return {name: getattr(self, name) for name in names}
-
-    @property
-    def _remedy(self) -> str:
-        return "use a larger span"
 
     @property
     def _rows_in_window(self) -> int:
@@ -214,7 +175,7 @@ def _with_automatic_span(start: LoessFit) -> LoessFit:
         return _with_span(start, study.choose_span(start._model))
 
     if len(start.sample.axes) == 1:
-        return _tuned(start, choose)
+        return tuned(start, choose)
     first = _choose_on_surface(start, start._data.rows)
     return _choose_on_surface(start, without_outliers(first._smoother)) if start.robust else first
 
@@ -253,15 +214,10 @@ def fit_loess(sample: Sample, span: Any, degree: Any, robust: Any, surface: Any,
     if model.drop_square and (model.degree < 2 or predictors == 1):
         raise ValueError("drop_square needs degree 2 and at least two predictors")
     fit = LoessFit(
-        sample, None, default_passes(sample.y) if robust is None else whole_number(robust, "robust", 0, MOST_PASSES),
+        sample, None, read_passes(robust, sample.y),
         model, Prepared(sample) if predictors == 1 else Scaled(sample, bool(normalize)),
         1.0 if is_auto(span) else positive_number(span, "span"), one_of(surface, "surface", ["interpolate", "direct"]),
         bool(normalize), positive_number(cell, "cell"), one_of(statistics, "statistics", ["approximate", "exact"]),
     )  # fmt: skip
     fit = _with_automatic_span(fit) if is_auto(span) else fit
-    if fit._always_short:
-        warn(
-            f"span={fit.span:.3g} holds {count(fit._rows_in_window, 'row')} of {sample.y.size:,}, too few points for "
-            f"degree {fit.degree}, so the fit has a lower degree and follows the data; use a larger span"
-        )
-    return fit
+    return announced_if_short(fit, fit._rows_in_window)

@@ -1,0 +1,46 @@
+"""Puts several predictors on one scale, so that distances between rows mean something."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from nearfit.core.lazy import lazy
+from nearfit.core.threads import in_parallel
+from nearfit.data.arrays import Floats
+from nearfit.local.ordering import Ordering, Scatter
+from nearfit.local.prepared import Prepared
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled(Prepared):
+    """A sample of several predictors, each divided by its own scale."""
+
+    normalize: bool
+
+    @lazy
+    def divisors(self) -> Floats:
+        columns = list(self.sample.x)
+        return np.array(in_parallel(_trimmed_deviation, columns)) if self.normalize else np.ones(len(columns))
+
+    @lazy
+    def scales(self) -> Floats:
+        """The divisors times one power of two, which changes no digit but keeps squares of distances in range."""
+        widest = (np.ptp(self.sample.limits, axis=1) / self.divisors).max()
+        return np.ldexp(self.divisors, math.frexp(widest)[1])
+
+    def coordinates(self, points: Floats) -> Floats:
+        return points / self.scales[:, None]
+
+    def arrange(self, x: Floats) -> Ordering:
+        return Scatter(x)
+
+
+def _trimmed_deviation(values: Floats) -> float:
+    """Without the tenth at each end, as in R; or, where R would divide by zero, with them."""
+    trim = math.ceil(0.1 * values.size)
+    for kept in np.sort(values)[trim:-trim], values:
+        if kept.size > 1 and (extent := float(np.ptp(kept))):
+            unit = math.ldexp(1, math.frexp(extent)[1])
+            return float(np.std(kept / unit, ddof=1)) * unit
+    return 1.0
