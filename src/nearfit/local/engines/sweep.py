@@ -169,7 +169,7 @@ def _core_kernel(width: int) -> Callable[..., None]:
 @functools.cache
 def _window_kernel(inner: int, outer: int, moments: int, other_moments: int) -> Callable[..., None]:
     width = _width(inner * outer + moments)
-    rounding = (1 + _TYPICAL_STRETCH**inner) ** outer * _TYPICAL_STRETCH ** (moments - 1)
+    rounding = (1 + _TYPICAL_STRETCH**inner) ** outer * _STRETCH ** (moments - 1)
 
     @kernel
     def sum_windows(x: Floats, columns: Floats, at: Floats, bandwidth: Floats, trim: float, edges: Edges,
