@@ -100,6 +100,21 @@ def test_an_outlier_widens_only_the_bands_that_it_reaches():
     assert nf.lowess(x, y, span=0.1).interval().se.max() < 0.1
 
 
+def test_a_rejected_row_far_away_leaves_the_statistics_sound():
+    x, y, *_ = problem("uniform", 100)
+    clean, spoiled = (
+        nf.lwr(x, y, tau=0.2, robust=3),
+        nf.lwr(np.r_[x, 999], np.r_[y, 1e6], tau=0.2, neighbors=9, robust=3),
+    )
+    assert spoiled.df_residual < 101
+    assert spoiled.sigma == pytest.approx(clean.sigma, rel=0.2)
+
+
+def test_delta_leaves_the_statistics_of_the_exact_fit():
+    x, y, *_ = problem("lognormal", 200)
+    assert nf.lowess(x, y, span=0.1, robust=0, delta=1).trace == nf.lowess(x, y, span=0.1, robust=0).trace
+
+
 def test_critical_values():
     freedom = np.geomspace(3, 1e6, 50)
     np.testing.assert_allclose(critical_value(0.9, freedom), stats.t.ppf(0.95, freedom), rtol=1e-5)

@@ -197,6 +197,30 @@ def test_a_predictor_that_adds_nothing_is_dropped_and_flagged(surface, other):
     assert (fit.flags() & nf.Flag.LOWER_DEGREE).all()
 
 
+def test_one_distant_row_does_not_spoil_the_statistics():
+    random = np.random.default_rng(0)
+    x = random.uniform(0, 10, (100, 2))
+    y = np.sin(x[:, 0]) + 0.3 * random.normal(size=100)
+    x[-1, 0] = 99999
+    for points in x, x[:, 0]:
+        fit = nf.loess(points, y, statistics="exact")
+        rest = np.eye(100) - np.transpose([nf.loess(points, unit).fitted for unit in np.eye(100)])
+        assert (fit.trace, fit.delta1) == pytest.approx((100 - np.trace(rest), np.sum(rest**2)), rel=1e-6)
+
+
+def test_exact_statistics_step_in_where_the_formula_fails():
+    random = np.random.default_rng(9)
+    for x, options in (
+        (random.random((15, 3)), {}),
+        ([[3.7, 3], [5.2, 3], [1.7, 3], [7.6, 3], [4.4, 3]], {"degree": 0, "surface": "direct"}),
+    ):
+        fit, exact = (
+            nf.loess(x, np.cos(np.arange(len(x))), statistics=each, **options) for each in ("approximate", "exact")
+        )
+        assert fit.df_residual == pytest.approx(exact.df_residual)
+        assert np.isfinite(fit.interval().upper).all()
+
+
 def test_ties_and_rejected_rows_among_several_predictors():
     lattice = np.repeat(list(itertools.product(range(3), repeat=2)), 10, axis=0)
     means = lattice[:, 0] * 3 + lattice[:, 1] ** 2

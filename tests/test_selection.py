@@ -1,5 +1,6 @@
 """Automatic smoothing."""
 
+from functools import partial
 from pathlib import Path
 
 import naive
@@ -71,6 +72,16 @@ def test_pooling_does_not_hide_fine_structure(truth):
     x = np.linspace(0, 1, 100_000)
     y = truth(x) + 0.2 * np.random.default_rng(0).normal(size=x.size)
     assert error(nf.lwr(x, y), truth(x)) < 1.3 * best_error(x, y, truth(x), np.geomspace(1e-5, 1e-4, 7))
+
+
+@pytest.mark.parametrize("model", [nf.lwr, partial(nf.lowess, span="auto", robust=0), partial(nf.loess, span="auto")])
+@pytest.mark.filterwarnings("ignore::nearfit.NearfitWarning")
+def test_a_few_doses_are_not_blurred_together(model):
+    x, means = np.repeat([1.0, 2, 3, 4, 5], 2000), np.array([0, 1, 4, 4.5, 5])
+    fit = model(x, np.repeat(means, 2000) + np.random.default_rng(0).normal(size=x.size))
+    band = fit.interval([1, 2, 3, 4, 5], level=0.999)
+    np.testing.assert_allclose(band.fit, means, atol=0.07)
+    assert ((band.lower < means) & (means < band.upper)).all()
 
 
 def test_a_robust_choice_ignores_a_huge_outlier():

@@ -23,6 +23,7 @@ from nearfit.local.fit import LocalFit
 from nearfit.report.summary import local_facts, local_summary
 
 _PICTURES = "png", "svg", "pdf", "jpg", "jpeg", "webp"
+_NOT_WRITTEN = ".xlsx", ".xls", ".ods", ".json", ".feather", ".arrow", ".gz", ".zip"
 _MOST_POINTS = 10**8
 _RESULTS = "fit", "se", "lower", "upper", "flags"
 
@@ -88,6 +89,8 @@ class Job:
             raise ValueError("--json and --out - would both write to standard output; give --out a file")
         if self.plot and self.plot.suffix.lower()[1:] not in _PICTURES:
             raise ValueError(f"--plot must end in .{', .'.join(_PICTURES)}, not be {self.plot}")
+        if self.out and self.out.suffix.lower() in _NOT_WRITTEN:
+            raise ValueError(f"--out writes CSV, TSV or Parquet, not {self.out.suffix}")
         positive_number(self.level, "--level", below=1)
         check_targets([path for path in (self.out, self.plot) if path], [path for path in (self.file, self.at) if path])
 

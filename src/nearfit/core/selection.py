@@ -63,7 +63,8 @@ def _choose(scores: list[Score]) -> int:
     Plain minimisation follows chance dips of a flat error curve, and those lie on the side of overfitting.
     """
     _, validation, trace, noise = np.array(scores).T
-    return int(np.argmin(validation + _LEAN * noise[np.argmin(validation)] * trace))
+    charged = validation + _LEAN * noise[np.argmin(validation)] * trace
+    return int(np.flatnonzero(charged <= charged.min() * (1 + 1e-12))[-1])  # of equal fits, the widest window
 
 
 def beside(candidates: list[float], chosen: float) -> list[float]:

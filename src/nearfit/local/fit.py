@@ -82,13 +82,13 @@ class LocalFit(Fit):
 
     @lazy
     def _inference(self) -> Inference:
-        return Inference(self._smoother)
+        return Inference(replace(self._smoother, anchors=None))  # `delta` only approximates this fit
 
     @lazy
     def _unbiased(self) -> Inference:
         """Of the fit one degree higher, whose bias is of a smaller order."""
         higher = replace(self._model, degree=self.degree + 1)
-        return Inference(replace(self._smoother, model=higher))
+        return Inference(replace(self._smoother, model=higher, anchors=None))
 
     @lazy
     def _study(self) -> Study:
@@ -204,6 +204,16 @@ class LocalFit(Fit):
         in_order = self._data.rows.ordering.unsort(weights)
         return np.asarray(np.nan_to_num(self.sample.in_input_order(in_order, np.zeros(self.sample.idle_y.size))))
 
+    def _by_row(self, values: Floats, idle: Floats | float) -> Floats:
+        filled = np.full(self.sample.idle_y.size, idle)
+        return read_only(self.sample.in_input_order(self._data.rows.ordering.unsort(values), filled))
+
+    @lazy
+    def robustness_weights(self) -> Floats:
+        """The factor on each row's weight in the last pass."""
+        robustness = self._smoother.robustness
+        return self._by_row(np.ones(self.sample.y.size) if robustness is None else robustness, 1.0)
+
     @property
     def trace(self) -> float:
         """The sum of the leverages: the effective number of parameters."""
@@ -234,8 +244,8 @@ class LocalFit(Fit):
         """The method that `interval` uses unless told otherwise."""
         return "corrected" if self.selection and self._unbiased.has_freedom else "sandwich"
 
-    def _checked(self, inference: Inference) -> Inference:
-        if not inference.has_freedom:
+    def _checked(self, inference: Inference, method: str = "classical") -> Inference:
+        if not (inference.has_freedom if method == "classical" else inference.leaves_residuals):
             raise ValueError(
                 "the fit follows the rows so closely that no residual degrees of freedom remain to measure the "
                 f"noise; {self._remedy}"
@@ -262,7 +272,7 @@ class LocalFit(Fit):
         method = self.band_method if method is None else one_of(method, "method", METHODS)
         if weights is not None and kind != "prediction":
             raise ValueError('weights are those of new observations, so they need kind="prediction"')
-        inference = self._checked(self._unbiased if method == "corrected" else self._inference)
+        inference = self._checked(self._unbiased if method == "corrected" else self._inference, method)
 
         def errors(queries: Floats) -> Floats:
             noise: tuple[Floats | float, float]
@@ -296,7 +306,7 @@ class LocalFit(Fit):
 
     def _length(self, trace: float) -> float:
         """For the tube formula. On a surface, each further dimension multiplies the tail by about the bound, c ≈ 4."""
-        return self._model.kernel.roughness * trace * 4.0 ** (len(self.sample.axes) - 1)
+        return self._model.kernel.roughness * max(trace, 1) * 4.0 ** (len(self.sample.axes) - 1)
 
     def _new_weights(self, new: Any, weights: Any, size: int) -> Floats:
         """Relative to the largest weight of the fit. Input rows keep their own; others weigh 1 unless told."""

@@ -76,7 +76,9 @@ class Inference:
     def _shrinkage(self) -> Floats:
         """The expected w·e² of each row, as a share of the noise variance."""
         variance = self.smoother.rows.ordering.repeat(self._at_points[2])
-        return np.asarray(np.maximum(1 - 2 * self._leverage + self._prior * variance, 0))
+        # A rejected row may be predicted from afar, with a vast variance, but its residual is cut off.
+        most = np.inf if self.smoother.robustness is None else 1.0
+        return np.asarray(np.clip(1 - 2 * self._leverage + self._prior * variance, 0, most))
 
     @lazy
     def _cutoff(self) -> float:
@@ -98,9 +100,15 @@ class Inference:
     def freedom(self) -> float:
         return float(self._shrinkage.sum())
 
+    @lazy
+    def leaves_residuals(self) -> bool:
+        """Whether the rows that keep weight say anything of the noise."""
+        robustness = 1.0 if self.smoother.robustness is None else self.smoother.robustness
+        return self.freedom >= 0.5 and float(np.sum(robustness * self._shrinkage)) >= 0.1
+
     @property
     def has_freedom(self) -> bool:
-        return self.freedom >= 0.5
+        return self.leaves_residuals
 
     @lazy
     def sigma(self) -> float:
@@ -137,7 +145,7 @@ class Inference:
     @property
     def _window(self) -> float:
         """About how many rows a window has on each side."""
-        return self._prior.size / float(self._leverage.sum()) / 2
+        return self._prior.size / max(float(self._leverage.sum()), 1) / 2
 
     @lazy
     def _uneven(self) -> Smoother:

@@ -67,6 +67,7 @@ class Study:
         """From where `neighbors` sets most bandwidths to where the fit is all but global."""
         x, stretch = self.bins.x, 2 if model.kernel.compact else 1
         floors = stretch / 2 * kth_distance(x, x, max(neighbors, 3) * (2 if self.pooled else 1))
+        floors /= 2 if neighbors == 1 else 1  # down to where each tie is fitted by its own mean
         return doublings(float(np.partition(floors, x.size // 4)[x.size // 4]), 2 * stretch * float(x[-1] - x[0]))
 
     @lazy
@@ -160,7 +161,25 @@ class Study:
     def _range(self) -> tuple[float, float]:
         return self.rows.y.min() / self.bins.unit, self.rows.y.max() / self.bins.unit
 
+    @property
+    def _mostly_tied(self) -> bool:
+        return self.rows.y.size >= 2 * self.rows.ordering.points.size and not self.pooled
+
     def choose_tau_and_neighbors(self, model: Polynomial) -> tuple[Selection, int]:
+        """Neighbours guard sparse points. Ties are not sparse, and go without if that is clearly more accurate."""
+        selection, neighbors = self._choose_guarded(model)
+        if self._mostly_tied:
+            bare = self.choose_tau(1, model)
+            guarded, unguarded = (
+                self.bins.score(self._by_tau(tau, k, model), self.correlation.block)
+                for tau, k in ((selection.chosen, neighbors), (bare.chosen, 1))
+            )
+            clearly_better = unguarded.validation < guarded.validation - 3 * unguarded.noise
+            if clearly_better and not self._overshoot(bare.chosen, 1, model):
+                return bare, 1
+        return selection, neighbors
+
+    def _choose_guarded(self, model: Polynomial) -> tuple[Selection, int]:
         """Take more neighbours where that stops the curve from swinging out between sparse points, at little cost."""
         least = neighbors = default_neighbors(model.degree)
         selection = self.choose_tau(least, model)
@@ -186,7 +205,8 @@ class Study:
         def whole_rows(span: float) -> float:
             return round(span * x.size) / x.size
 
-        least = min((default_neighbors(model.degree) + 1) / self.bins.x.size, 1.0)
+        enough = default_neighbors(model.degree) + 1
+        least = min(max(enough / x.size, (1 if self._mostly_tied else enough) / self.bins.x.size), 1.0)
         ladder = [whole_rows(span) for span in doublings(least, 1.0)]
         return self._select("span", ladder, fit, lambda a, b: whole_rows(halfway(a, b)))
 

@@ -1,11 +1,13 @@
 """Pictures of a local fit."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
+from nearfit.core.fit import NearfitWarning
 from nearfit.data.arrays import Floats
 from nearfit.data.options import one_of
 from nearfit.data.sample import Coordinates
@@ -84,7 +86,8 @@ def _weights(fit: LocalFit, ax: Axes, at: Any) -> None:
     point = Coordinates(np.array([np.median(x)])) if at is None else at
     weights, coefficients = fit.sample.counted(fit.weights_at(point)), fit.local_coef(point)[0]
     query, grid = fit.sample.read_points(point)[0][0], _grid(fit)
-    curve = fit.predict(Coordinates(grid))
+    with warnings.catch_warnings(action="ignore", category=NearfitWarning):  # the query has had its warning
+        curve = fit.predict(Coordinates(grid))
     draw_rows(ax, axis, x, y, curve)
     ax.plot(place(axis, grid), curve, color=CURVE, linewidth=1, label="fit")
     weights /= weights.max()

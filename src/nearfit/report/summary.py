@@ -46,6 +46,7 @@ def local_facts(
         "zero_weight": sample.idle_y.size,
         **fit.settings,
         "unit": None if all(axis.kind == "numbers" for axis in sample.axes) else "days",
+        "rejected": int(np.count_nonzero(fit.robustness_weights == 0)),
         "trace": fit.trace,
         "df_residual": fit.df_residual,
         "sigma": None,
@@ -74,6 +75,7 @@ def local_summary(fit: LocalFit, facts: dict[str, Any] | None = None) -> Summary
     lines = {"rows": ", ".join(rows), "model": f"degree {fit.degree}, {fit.kernel} kernel"}
     if fit.robust:
         lines["model"] += f", {fit.robust} robust pass{'es' * (fit.robust > 1)}"
+        lines["model"] += f", which left {count(facts['rejected'], 'row')} no weight"
     if "tau" in facts:
         lines["tau"] = axis.describe(facts["tau"])
         lines["tau"] += f", widened to reach {facts['neighbors']} neighbours" * bool(facts["neighbors"])
@@ -87,9 +89,14 @@ def local_summary(fit: LocalFit, facts: dict[str, Any] | None = None) -> Summary
     if "surface" in facts:
         lines["surface"] = f"{facts['surface']}, with {facts['statistics']} statistics"
     if selection := facts["selection"]:
-        lines["chosen by"] = f"validation among {len(selection['candidates'])} candidates, {selection['method']}"
+        lines["chosen by"] = (
+            f"validation among {count(len(selection['candidates']), 'candidate')}, {selection['method']}"
+        )
         if selection["at_end"]:
-            meaning = {"largest": "one polynomial fits about as well", "smallest": "the data show little noise"}
+            meaning = {
+                "largest": "one polynomial fits about as well",
+                "smallest": "narrower windows may fit better still",
+            }
             lines["chosen by"] += f"; it is the {selection['at_end']}, at the end of the search range: "
             lines["chosen by"] += meaning[selection["at_end"]]
     lines["trace"] = f"{facts['trace']:,.1f} effective parameters"

@@ -54,6 +54,13 @@ class Balls(NamedTuple):
     flags: Bits
 
 
+class Anchored(NamedTuple):
+    """The basis in the form that can be evaluated at the rows without cancellation, however far away the query is."""
+
+    basis: Floats  # [query, a, j]: the coefficient in φₐ of the j-th monomial of x - anchor
+    anchors: Floats  # [query, predictor]
+
+
 @kernel
 def _measure(z: Floats, first: int, metric: Floats, at: Floats, squares: Floats) -> None:
     count = squares.shape[1]
@@ -129,7 +136,8 @@ def _factorise(sums: Floats, i: int, slots: Indices, factors: Floats, first_roun
 @kernel
 def _sum_balls(z: Floats, columns: Floats, first: int, at: Floats, squares: Floats, limit: Floats, sharpness: Floats,
                recipe: Indices, lowered: Indices, slots: Indices, inside: Indices, work: Floats,
-               factors: Floats, sums: Floats, basis: Floats, flags: Bits) -> None:  # fmt: skip
+               factors: Floats, sums: Floats, basis: Floats, anchored: Floats, anchors: Floats,
+               flags: Bits) -> None:  # fmt: skip
     """`squares` runs over the rows from `first`. The rows of `work` are the terms, the offsets and the columns."""
     terms, predictors = lowered.shape
     weights = terms + predictors
@@ -159,6 +167,8 @@ def _sum_balls(z: Floats, columns: Floats, first: int, at: Floats, squares: Floa
             store(work, (0, k), splat(1.0, _WIDE))
             _multiply_out(work, recipe, k)
 
+        for axis in range(predictors):
+            anchors[i, axis] = z[axis, anchor]
         basis[0, 0, i] = 1.0
         for a in range(1, terms):
             parent, axis = recipe[a, 0], recipe[a, 1]
@@ -176,6 +186,7 @@ def _sum_balls(z: Floats, columns: Floats, first: int, at: Floats, squares: Floa
                         store(work, (a, k), load(work, (a, k), _WIDE) - factors[a, b] * load(work, (b, k), _WIDE))
                     for j in range(terms):
                         basis[a, j, i] -= factors[a, b] * basis[b, j, i]
+                        anchored[i, a, j] -= factors[a, b] * anchored[i, b, j]
         for a in range(terms):
             if factors[a, a] <= 0:
                 flags[i] |= _LOWER_DEGREE
@@ -193,31 +204,33 @@ def sum_balls(
     windows: Balls,
     room: int,
     terms: Monomials,
-) -> Sums:
+) -> tuple[Sums, Anchored]:
     """The sums of a block of queries, whose distances to the rows from `first` on are in `squares`."""
     # A window holds `room` rows at most, unless it has taken in the nearest, which may be tied.
     room = squares.shape[1] if windows.flags.any() else room
     count, size = len(terms.exponents), padded(len(squares))
     slots, flags = packed_slots(count), windows.flags.copy()
     sums, basis = np.zeros((len(columns), slots[-1, -1] + 2, size)), np.zeros((count, count, size))
+    anchored = Anchored(np.tile(np.eye(count), (len(squares), 1, 1)), np.empty((len(squares), len(z))))
     work = aligned_empty(count + len(z) + len(columns), padded(room + _WIDE))
     _sum_balls(z, columns, first, at, squares, windows.limit, windows.sharpness, terms.recipe, terms.lowered, slots,
-               np.empty(room + 1, np.intp), work, np.zeros((count + 1, count)), sums, basis, flags)  # fmt: skip
-    return Sums(queries, sums, slots, basis, None, np.ones(size), flags)
+               np.empty(room + 1, np.intp), work, np.zeros((count + 1, count)), sums, basis, *anchored,
+               flags)  # fmt: skip
+    return Sums(queries, sums, slots, basis, None, np.ones(size), flags), anchored
 
 
 @kernel
 def _weigh_polynomials(z: Floats, metric: Floats, at: Floats, limit: Floats, sharpness: Floats, coefficients: Floats,
-                       recipe: Indices, work: Floats, results: Floats) -> None:  # fmt: skip
+                       anchors: Floats, recipe: Indices, work: Floats, results: Floats) -> None:  # fmt: skip
     keep_loops_rolled()
     terms, count = len(recipe), z.shape[1]
     for i in range(len(at)):
         for k in range(0, count, _WIDE):
             square = splat(0.0, _WIDE)
             for axis in range(len(z)):
-                offset = load_first(z, (axis, k), _WIDE, count - k) - at[i, axis]
-                square += metric[axis] * offset * offset
-                store(work, (terms + axis, 0), offset)
+                x = load_first(z, (axis, k), _WIDE, count - k)
+                square += metric[axis] * (x - at[i, axis]) * (x - at[i, axis])
+                store(work, (terms + axis, 0), x - anchors[i, axis])
             weight = compiled_weight(sqrt(square) * sharpness[i], 3, 3)
             store(work, (0, 0), where(square < limit[i] * limit[i], weight, 0.0))
             _multiply_out(work, recipe, 0 * k)
@@ -229,10 +242,17 @@ def _weigh_polynomials(z: Floats, metric: Floats, at: Floats, limit: Floats, sha
 
 
 def weigh_polynomials(
-    z: Floats, metric: Floats, at: Floats, limit: Floats, sharpness: Floats, coefficients: Floats, terms: Monomials
+    z: Floats,
+    metric: Floats,
+    at: Floats,
+    limit: Floats,
+    sharpness: Floats,
+    coefficients: Floats,
+    anchors: Floats,
+    terms: Monomials,
 ) -> Floats:
-    """[query, polynomial, row]: kernel weights times polynomials about each query `at[query]`."""
+    """[query, polynomial, row]: kernel weights times polynomials about each query's anchor."""
     results = np.empty((*coefficients.shape[:2], -(-z.shape[1] // _WIDE) * _WIDE))
     work = aligned_empty(len(terms.recipe) + len(z), _WIDE)
-    _weigh_polynomials(z, metric, at, limit, sharpness, coefficients, terms.recipe, work, results)
+    _weigh_polynomials(z, metric, at, limit, sharpness, coefficients, anchors, terms.recipe, work, results)
     return results[:, :, : z.shape[1]]

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from nearfit.core.fit import read_only
 from nearfit.core.lazy import lazy
 from nearfit.core.selection import Score, Selection, halfway, select
 from nearfit.data.arrays import Floats
@@ -114,20 +113,10 @@ class LoessFit(LocalFit):
         automatic = self.selection and len(self.sample.axes) <= 3 and self._unbiased.has_freedom
         return "corrected" if automatic else "classical"
 
-    def _by_row(self, values: Floats, idle: Floats | float) -> Floats:
-        filled = np.full(self.sample.idle_y.size, idle)
-        return read_only(self.sample.in_input_order(self._data.rows.ordering.unsort(values), filled))
-
     @lazy
     def leverages(self) -> Floats:
         """The diagonal of the smoother matrix before any robust pass."""
         return self._by_row(self._inference.hat_diagonal, 0.0)
-
-    @lazy
-    def robustness_weights(self) -> Floats:
-        """The factor on each row's weight in the last pass."""
-        robustness = self._smoother.robustness
-        return self._by_row(np.ones(self.sample.y.size) if robustness is None else robustness, 1.0)
 
     @lazy
     def pseudovalues(self) -> Floats:

@@ -13,6 +13,7 @@ from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Indices
 from nearfit.local.bandwidth import Nearest
 from nearfit.local.engines.neighbours import (
+    Anchored,
     Balls,
     Monomials,
     balls,
@@ -38,14 +39,19 @@ class Operators(NamedTuple):
     at: Floats  # [predictor, query]
     limit: Floats
     sharpness: Floats
-    inverse: Floats  # [query, coefficient, term]: rows of the inverse of Σ K·W·mmᵀ, for the monomials m about the query
+    polynomials: Floats  # [query, coefficient, term]: ℓ/(K·W) of each coefficient, in the monomials about the anchor
+    anchors: Floats
     terms: Monomials
     metric: Floats
 
     def on(self, queries: Indices | slice, z: Floats) -> Floats:
         """[query, coefficient, row]: the weight of each coefficient on the y of a row at z, for each unit of its W."""
-        at, limit, sharpness, inverse = (np.ascontiguousarray(each[queries]) for each in (self.at.T, *self[1:4]))
-        return weigh_polynomials(np.ascontiguousarray(z), self.metric, at, limit, sharpness, inverse, self.terms)
+        at, limit, sharpness, polynomials, anchors = (
+            np.ascontiguousarray(each[queries]) for each in (self.at.T, *self[1:5])
+        )
+        return weigh_polynomials(
+            np.ascontiguousarray(z), self.metric, at, limit, sharpness, polynomials, anchors, self.terms
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +85,7 @@ class ScatteredSmoother(Smoother):
         low, high = np.clip(x.searchsorted([at.min(), at.max()]) + np.array([-window.k - 1, window.k]), 0, x.size - 1)
         return slice(int(x.searchsorted(x[low])), int(x.searchsorted(x[high], "right")))
 
-    def _sum(self, queries: Floats, part: slice, columns: Floats) -> tuple[Sums, Balls]:
+    def _sum(self, queries: Floats, part: slice, columns: Floats) -> tuple[Sums, Anchored, Balls]:
         at, window = np.ascontiguousarray(queries[:, part]), cast(Nearest, self.bandwidth)
         rows = self.candidates(at)
         squares = squared_distances(self.z, rows, at, self.metric)
@@ -87,23 +93,25 @@ class ScatteredSmoother(Smoother):
         def radius(k: int) -> Floats:
             return np.asarray(np.sqrt(kth_smallest(squares, k)) * window.stretch)
 
-        def summed(windows: Balls) -> tuple[Sums, Balls]:
-            return sum_balls(self.z, columns, rows.start, part, at, squares, windows, window.k, self.terms), windows
+        def summed(windows: Balls) -> tuple[Sums, Anchored, Balls]:
+            return *sum_balls(self.z, columns, rows.start, part, at, squares, windows, window.k, self.terms), windows
 
         usual = radius(window.k)
         nearest_rejected = np.sqrt(squares[:, self._rejected].min(axis=1, initial=np.inf))
         squares[:, self._rejected] = np.inf
         nearest = np.sqrt(squares.min(axis=1))
-        sums, windows = summed(balls(nearest, at, usual))
+        sums, anchored, windows = summed(balls(nearest, at, usual))
         starved = (cast(np.ndarray, sums.flags) > 0) & (nearest_rejected < reach(np.abs(at).max(axis=0), usual, 1.0))
         if not starved.any():
-            return sums, windows
+            return sums, anchored, windows
         wider = radius(min(window.k, self.z.shape[1] - self._rejected.size))  # among the rows that keep weight
         windows = balls(nearest, at, np.where(starved, wider, usual))
         windows.flags[starved] |= np.uint8(Flag.WIDENED)
         return summed(windows)
 
-    def _each_block(self, queries: Floats, columns: Floats, use: Callable[[Sums, Balls], Result]) -> list[Result]:
+    def _each_block(
+        self, queries: Floats, columns: Floats, use: Callable[[Sums, Anchored, Balls], Result]
+    ) -> list[Result]:
         predictors, size = self.z.shape
         rows_each = size if predictors > 1 else min(3 * cast(Nearest, self.bandwidth).k, size)
         work = queries.shape[1] * rows_each
@@ -125,7 +133,7 @@ class ScatteredSmoother(Smoother):
         count = queries.shape[1]
         table, flags = np.empty((want.count(len(self.terms.exponents)), count)), np.zeros(count, np.uint8)
 
-        def use(sums: Sums, _: Balls) -> None:
+        def use(sums: Sums, *_: object) -> None:
             solve(sums, want, np.inf, 1.0, table)
             flags[sums.queries] = cast(np.ndarray, sums.flags)
 
@@ -135,24 +143,26 @@ class ScatteredSmoother(Smoother):
     def operators(self, queries: Floats, coefficients: int) -> Operators:
         """For the first so many coefficients of each query's polynomial. Those that it lacks are 0."""
 
-        def use(sums: Sums, windows: Balls) -> tuple[Floats, Floats, Floats]:
+        def use(sums: Sums, anchored: Anchored, windows: Balls) -> tuple[Floats, ...]:
             count = windows.limit.size
             gram, basis = (np.moveaxis(each[..., :count], -1, 0) for each in (sums.values[0, sums.slots], sums.basis))
             norms = np.sqrt(np.einsum("qaa->qa", gram))[:, :, None]
             divisor = np.where(norms > 0, norms, np.inf)  # takes the dropped terms out
             gram, basis = gram / divisor / divisor.mT + (norms == 0) * np.eye(len(sums.slots)), basis / divisor
-            inverse = np.zeros((count, coefficients, len(sums.slots)))
-            inverse[:, : len(sums.slots)] = basis.mT[:, :coefficients] @ np.linalg.solve(gram, basis)
-            return windows.limit, windows.sharpness, inverse
+            weights = np.zeros((count, coefficients, len(sums.slots)))
+            weights[:, : len(sums.slots)] = basis.mT[:, :coefficients] @ np.linalg.solve(gram, anchored.basis / divisor)
+            return windows.limit, windows.sharpness, weights, anchored.anchors
 
         columns = np.ones((2, self.z.shape[1]))
         columns[0] = 1 if self.weights is None else self.weights
-        limit, sharpness, inverse = map(np.concatenate, zip(*self._each_block(queries, columns, use), strict=True))
-        return Operators(queries, limit, sharpness, inverse, self.terms, self.metric)
+        limit, sharpness, polynomials, anchors = map(
+            np.concatenate, zip(*self._each_block(queries, columns, use), strict=True)
+        )
+        return Operators(queries, limit, sharpness, polynomials, anchors, self.terms, self.metric)
 
     def weights_at(self, query: Floats) -> Floats:
         only_one = np.eye(1, len(self.terms.exponents))[None]
-        weights = self.operators(query, 1)._replace(inverse=only_one).on(slice(1), self.z)[0, 0]
+        weights = self.operators(query, 1)._replace(polynomials=only_one).on(slice(1), self.z)[0, 0]
         return np.asarray(weights if self.weights is None else weights * self.weights)
 
 

@@ -135,22 +135,23 @@ class LoessInference(Inference):
         return float(self.hat_diagonal.sum())
 
     @lazy
-    def _approximate(self) -> tuple[float, float]:
-        return approximate_deltas(self._prior.size, self.trace, self._predictors, self._terms)
+    def _approximate(self) -> tuple[float, float] | None:
+        """R's formula, unless it is not wanted or gives nonsense, as it can for fits that nearly interpolate."""
+        if self.exact or self.trace <= 0:
+            return None
+        deltas = approximate_deltas(self._prior.size, self.trace, self._predictors, self._terms)
+        return deltas if min(deltas) > 0 else None
 
     @lazy
     def delta1(self) -> float:
-        if not self.exact:
+        if self._approximate:
             return self._approximate[0]
-        return (
-            self._prior.size
-            - 2 * self.trace
-            + float(self.smoother.rows.ordering.repeat(self._plain._at_points[3]).sum())
-        )
+        squares = self.smoother.rows.ordering.repeat(self._plain._at_points[3])
+        return float(self._prior.size - 2 * self.hat_diagonal.sum() + squares.sum())
 
     @lazy
     def delta2(self) -> float:
-        if not self.exact:
+        if self._approximate:
             return self._approximate[1]
         smoother = self._plain.smoother
         if isinstance(smoother, InterpolatedSmoother):
