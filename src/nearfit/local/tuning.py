@@ -19,7 +19,7 @@ from nearfit.local.solve import Want
 from nearfit.local.validation import PILOT, Bins, Trial, by_bins
 
 # Samples of over four times as many points are pooled into about this many stretches, or more if need be.
-_BINS = 1024
+_BINS = 800
 _MOST_RUNGS = 40
 _MOST_NEIGHBORS = 100
 

@@ -22,7 +22,7 @@ from nearfit.local.engines.chebyshev import FROM_NODES, NODES, ORDER, Cells, Gri
 from nearfit.local.engines.sums import Points
 
 _CHUNK = 1 << 17  # rows to a task
-_PIECE = 1 << 14  # rows that stay in the cache from one kernel to the next
+_PIECE = 1 << 16  # rows that stay in the cache from one kernel to the next
 
 
 def _are_solid(moments: Floats) -> Mask:
