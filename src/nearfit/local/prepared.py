@@ -77,9 +77,11 @@ class Prepared:
 
     def on_grid(self, bandwidth: float) -> Estimator | None:
         """For Gaussian fits of this bandwidth without sorting, if most rows fall in crowded cells."""
+        if self.x.size < _WORTH_A_GRID:
+            return None
         x, y, weights, (low, high) = self.x, self.sample.y, self._weights, self.sample.limits[0]
         some = np.sort(subsample(x))
-        if x.size < _WORTH_A_GRID or np.count_nonzero(np.diff(some)) < 0.9 * some.size:  # ties merge by sorting
+        if np.count_nonzero(np.diff(some)) < 0.9 * some.size:  # ties merge by sorting
             return None
         width = min(_CELL * bandwidth, (high - low) / 64)
         grid = Grid.over(low, high, some[some.size // 2], width, x.size // (4 * ORDER))

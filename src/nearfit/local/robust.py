@@ -10,7 +10,6 @@ from nearfit.data.arrays import Floats
 from nearfit.data.options import whole_number
 from nearfit.data.scale import spread, subsample
 from nearfit.local.smoother import Layout, Smoother
-from nearfit.local.solve import Want
 
 MOST_PASSES = 100
 _FLOOR = 1e-9  # of the spread of y: the least cutoff, so that a spike on noise-free data is still removed
@@ -51,10 +50,10 @@ def _robustness(y: Floats, fitted: Floats, rough_spread: float, flat_ends: float
 
 def reweighted(smoother: Smoother, passes: int, layout: Layout | None, flat_ends: float = _FLAT_ENDS) -> Smoother:
     """The smoother after that many passes. `layout` is that of its own points."""
-    rows, ordering = smoother.rows, smoother.rows.ordering
+    rows = smoother.rows
     for _ in range(passes):
-        fitted = replace(smoother).at(ordering.points, Want.VALUE, layout).table[0]  # a copy, which frees its sums
-        robustness = _robustness(rows.y, ordering.repeat(fitted), rows.spread, flat_ends)
+        fitted = replace(smoother).fitted(layout)  # a copy, which frees its sums
+        robustness = _robustness(rows.y, fitted, rows.spread, flat_ends)
         if robustness is None:
             break
         smoother = replace(smoother, robustness=robustness)

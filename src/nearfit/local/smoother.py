@@ -98,6 +98,11 @@ class Smoother:
         before, after = np.searchsorted(fitted_at, queries, "right") - 1, np.searchsorted(fitted_at, queries)
         return Estimates(table, found.flags[before] | found.flags[after], found.doubtful)
 
+    def fitted(self, layout: Layout | None = None) -> Floats:
+        """The fit at each sorted row, in a new array."""
+        ordering = self.rows.ordering
+        return np.asarray(ordering.repeat(self.at(ordering.points, Want.VALUE, layout).table[0]))
+
     def _widened(self, windows: Windows) -> Windows:
         """Grow those of some starved windows in which robust passes have rejected rows."""
         if self.robustness is None:

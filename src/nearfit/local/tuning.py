@@ -213,7 +213,6 @@ class Study:
 
 def without_outliers(smoother: Smoother) -> Rows:
     """The rows of a robust fit, with their residuals pulled in to the cutoff."""
-    rows, ordering = smoother.rows, smoother.rows.ordering
-    fitted = ordering.repeat(smoother.at(ordering.points, Want.VALUE).table[0])
+    rows, fitted = smoother.rows, smoother.fitted()
     limit = cutoff(np.abs(rows.y - fitted), rows.y, rows.spread)
     return replace(rows, y=np.clip(rows.y, fitted - limit, fitted + limit))

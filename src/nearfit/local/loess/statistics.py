@@ -14,7 +14,6 @@ from nearfit.local.engines.surface import hermite
 from nearfit.local.inference import Errors, Inference
 from nearfit.local.loess.interpolated import InterpolatedSmoother
 from nearfit.local.loess.scattered import ScatteredSmoother, recast
-from nearfit.local.smoother import Smoother
 from nearfit.local.solve import Want
 
 MOST_OPERATIONS = 2e12  # for exact δ₂ on the direct surface
@@ -162,17 +161,13 @@ class LoessInference(Inference):
     def has_freedom(self) -> bool:
         return self._prior.size - self.trace >= 0.5 and self.delta1 > 1e-6
 
-    def _smooth(self, smoother: Smoother) -> Floats:
-        ordering = smoother.rows.ordering
-        return np.asarray(ordering.repeat(smoother.at(ordering.points, Want.VALUE).table[0]))
-
     @lazy
     def pseudovalues(self) -> Floats:
         """Responses whose plain fit behaves like the robust fit of y."""
         y, robustness = self.smoother.rows.y, self.smoother.robustness
         if robustness is None:
             return y
-        fitted = self._smooth(self.smoother)
+        fitted = self.smoother.fitted()
         sizes = np.abs(y - fitted) * np.sqrt(self._prior)
         scaled = np.where(robustness > 0, sizes, 0) / max(6 * float(np.median(sizes)), 1e-9 * self.unit)
         return np.asarray(fitted + robustness * (y - fitted) / np.mean(np.sqrt(robustness) * (1 - 5 * scaled**2)))
@@ -182,7 +177,7 @@ class LoessInference(Inference):
         smoother = self._plain.smoother
         if self._plain is not self:
             smoother = replace(smoother, rows=replace(smoother.rows, y=self.pseudovalues))
-        residuals = (self.pseudovalues - self._smooth(smoother)) / self.unit
+        residuals = (self.pseudovalues - smoother.fitted()) / self.unit
         return self.unit * math.sqrt(np.sum(self._prior * residuals**2) / self.delta1)
 
     def classical(self, queries: Floats) -> Errors:
