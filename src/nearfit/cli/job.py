@@ -20,7 +20,7 @@ from nearfit.data.columns import Column
 from nearfit.data.options import positive_number
 from nearfit.data.sample import count, read_numbers
 from nearfit.local.fit import LocalFit
-from nearfit.report.summary import local_facts, local_summary
+from nearfit.report.summary import local_facts, summarise
 
 _PICTURES = "png", "svg", "pdf", "jpg", "jpeg", "webp"
 _NOT_WRITTEN = ".xlsx", ".xls", ".ods", ".json", ".feather", ".arrow", ".gz", ".zip"
@@ -116,7 +116,7 @@ class Job:
         if self.as_json:
             print(json.dumps(facts, indent=2))
         else:
-            print(local_summary(fit, facts), file=sys.stderr if out == STANDARD_OUTPUT else sys.stdout)
+            print(summarise(fit, facts), file=sys.stderr if out == STANDARD_OUTPUT else sys.stdout)
 
     def _columns(self, fit: LocalFit, new: list[Column], weights: Column | None) -> dict[str, np.ndarray]:
         if fit.has_band:
@@ -140,10 +140,10 @@ class Job:
     def _draw(self, fit: LocalFit, target: Path) -> None:
         from matplotlib.figure import Figure
 
-        from nearfit.report.plots import FIGURE, plot_local
+        from nearfit.report.plots import FIGURE, plot
 
         figure = Figure(**FIGURE)
-        plot_local(fit, figure.subplots(), "fit", level=self.level, band=self.band, method=self.method)
+        plot(fit, figure.subplots(), "fit", level=self.level, band=self.band, method=self.method)
         with replacing(target) as draft:
             figure.savefig(draft, format=target.suffix.lower()[1:], dpi=150)
 

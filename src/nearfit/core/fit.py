@@ -4,14 +4,16 @@ import inspect
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from nearfit.core.lazy import fields_only, lazy
 from nearfit.core.selection import Selection
 from nearfit.data.arrays import Floats
-from nearfit.data.sample import Sample
+from nearfit.data.sample import Sample, count
+
+KINDS = "confidence", "prediction", "simultaneous"
 
 
 class NearfitWarning(UserWarning):
@@ -53,6 +55,7 @@ class Interval:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(ABC):
+    name: ClassVar[str]  # of the function that makes such fits
     sample: Sample
     selection: Selection | None
 
@@ -72,10 +75,40 @@ class Fit(ABC):
     def predict(self, new: Any = None) -> Floats:
         """The fit at new points."""
 
+    @property
     @abstractmethod
-    def summary(self) -> Summary:
-        """The model, its statistics and anything that deserves a look, as text."""
+    def settings(self) -> dict[str, Any]:
+        """The arguments that give this fit again."""
 
     @abstractmethod
-    def plot(self, ax: Any = None, kind: str = "fit") -> Any:
-        """Draw on Matplotlib axes, and return them."""
+    def _refitted(self, sample: Sample) -> Self:
+        """The same model, with the same settings, on some of the rows."""
+
+    @property
+    @abstractmethod
+    def _leverages(self) -> Floats | None:
+        """How far the fit at each row that counts follows that row's y, where the model has such a measure."""
+
+    def summary(self) -> Summary:
+        """The model, its statistics, what its band covers and anything that deserves a look, as text."""
+        from nearfit.report.summary import summarise
+
+        return summarise(self)
+
+    def plot(self, ax: Any = None, kind: str = "fit", *, at: Any = None) -> Any:
+        """Draw on Matplotlib axes, or on new ones, and return them.
+
+        `kind` is "fit" (data, curve and band), "selection" (training and validation error), "residuals", or
+        "weights" (the weights of the query `at`, and its local polynomial).
+        """
+        from nearfit.report.plots import plot
+
+        return plot(self, ax, kind, at)
+
+    def __repr__(self) -> str:
+        settings = ", ".join(
+            f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value!r}"
+            for name, value in self.settings.items()
+        )
+        data = f"{self.sample.response} on {self.sample.predictors}, {count(self.sample.y.size, 'row')}"
+        return f"<{self.name} fit of {data}: {settings}>"

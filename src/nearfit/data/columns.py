@@ -14,6 +14,7 @@ class Column(NamedTuple):
     values: np.ndarray  # integers, floats, dates or durations; may be the caller's own array
     absent: np.ndarray | None = None  # entries that are missing though their type cannot say so
     zone: str | None = None  # of dates, which are held in UTC
+    labels: np.ndarray | None = None  # of text: its distinct values in ascending order, which `values` index
 
 
 def read_columns(source: Any, name: str) -> list[Column]:

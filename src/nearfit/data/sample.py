@@ -78,6 +78,17 @@ class Sample:
         points = [_read(pair) for pair in zip(self.axes, columns, strict=True)]
         return _stack([column.values for column in points]), _incomplete(points, self.missing, "new ")
 
+    def new_weights(self, new: Any, weights: Any, size: int) -> Floats:
+        """Of `size` new observations. Input rows keep their own; others weigh 1 unless told."""
+        if weights is not None:
+            values = read_numbers(weights, "weights")
+            if values.size not in (1, size) or not ((values > 0) & np.isfinite(values)).all():
+                raise ValueError(f"weights must be one positive number, or one for each of the {size:,} points")
+            return values
+        if new is None and self.weights is not None:
+            return self.in_input_order(self.weights, np.ones(self.idle_y.size))
+        return np.ones(1)
+
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -4,17 +4,17 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nearfit.core.fit import Fit, Interval, Summary, read_only, warn
+from nearfit.core.fit import KINDS, Fit, Interval, read_only, warn
 from nearfit.core.lazy import lazy
 from nearfit.core.quantiles import critical_value
 from nearfit.data.arrays import Bits, Floats
 from nearfit.data.options import one_of, positive_number
-from nearfit.data.sample import count, read_numbers, spread_out
+from nearfit.data.sample import Sample, count, spread_out
 from nearfit.local.bandwidth import Width, kth_distance
 from nearfit.local.engines.sums import Flag
 from nearfit.local.estimate import Estimator, Polynomial
@@ -26,7 +26,6 @@ from nearfit.local.smoother import Layout, Smoother
 from nearfit.local.solve import Want
 from nearfit.local.tuning import Study, without_outliers
 
-KINDS = "confidence", "prediction", "simultaneous"
 METHODS = "classical", "sandwich", "corrected"
 
 _NEAR, _NEEDED = (3, 8)  # a query is far if its nearest point, or the last that it needs, is more bandwidths away
@@ -36,7 +35,6 @@ _NEAR, _NEEDED = (3, 8)  # a query is far if its nearest point, or the last that
 class LocalFit(Fit):
     """A polynomial fitted around each query. Values are computed on first use."""
 
-    name: ClassVar[str]
     robust: int
     _model: Polynomial
     _data: Prepared
@@ -48,11 +46,6 @@ class LocalFit(Fit):
     @property
     def kernel(self) -> str:
         return self._model.kernel.name
-
-    @property
-    @abstractmethod
-    def settings(self) -> dict[str, Any]:
-        """The arguments that give this fit again."""
 
     @abstractmethod
     def _plain_smoother(self) -> Smoother:
@@ -290,9 +283,10 @@ class LocalFit(Fit):
 
         fit = self.predict(new)
         centre, se, multiple, *sigma = self._for(new, lambda x: self._at(x, errors))
-        margin = multiple * (
-            np.hypot(se, sigma[0] / np.sqrt(self._new_weights(new, weights, fit.size))) if sigma else se
-        )
+        margin = multiple * se
+        if sigma:
+            precision = self.sample.new_weights(new, weights, fit.size) / self._data.weight_unit
+            margin = multiple * np.hypot(se, sigma[0] / np.sqrt(precision))
         if method != "corrected":
             return Interval(fit, se, fit - margin, fit + margin, level, kind, method)
         centre += self._data.centre
@@ -308,39 +302,9 @@ class LocalFit(Fit):
         """For the tube formula. On a surface, each further dimension multiplies the tail by about the bound, c ≈ 4."""
         return self._model.kernel.roughness * max(trace, 1) * 4.0 ** (len(self.sample.axes) - 1)
 
-    def _new_weights(self, new: Any, weights: Any, size: int) -> Floats:
-        """Relative to the largest weight of the fit. Input rows keep their own; others weigh 1 unless told."""
-        sample = self.sample
-        if weights is not None:
-            values = read_numbers(weights, "weights")
-            if values.size not in (1, size) or not ((values > 0) & np.isfinite(values)).all():
-                raise ValueError(f"weights must be one positive number, or one for each of the {size:,} points")
-        elif new is None and sample.weights is not None:
-            values = sample.in_input_order(sample.weights, np.ones(sample.idle_y.size))
-        else:
-            values = np.ones(1)
-        return values / self._data.weight_unit
+    def _refitted(self, sample: Sample) -> Self:
+        return replace(self, sample=sample, selection=None, _data=replace(self._data, sample=sample))
 
-    def summary(self) -> Summary:
-        """The model, its statistics, what its band covers and anything that deserves a look, as text."""
-        from nearfit.report.summary import local_summary
-
-        return local_summary(self)
-
-    def plot(self, ax: Any = None, kind: str = "fit", *, at: Any = None) -> Any:
-        """Draw on Matplotlib axes, or on new ones, and return them.
-
-        `kind` is "fit" (data, curve and band), "selection" (training and validation error), "residuals", or
-        "weights" (the weights of the query `at`, and its local polynomial).
-        """
-        from nearfit.report.plots import plot_local
-
-        return plot_local(self, ax, kind, at)
-
-    def __repr__(self) -> str:
-        settings = ", ".join(
-            f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value!r}"
-            for name, value in self.settings.items()
-        )
-        data = f"{self.sample.response} on {self.sample.predictors}, {count(self.sample.y.size, 'row')}"
-        return f"<{self.name} fit of {data}: {settings}>"
+    @property
+    def _leverages(self) -> Floats:
+        return self._data.rows.ordering.unsort(self._inference._leverage)

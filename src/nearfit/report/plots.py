@@ -20,7 +20,7 @@ KINDS = "fit", "selection", "residuals", "weights"
 FIGURE: dict[str, Any] = {"figsize": (9, 5), "layout": "constrained"}
 
 
-def plot_local(fit: LocalFit, ax: Axes | None, kind: str, at: Any = None, **band: Any) -> Axes:
+def plot(fit: Any, ax: Axes | None, kind: str, at: Any = None, **band: Any) -> Axes:
     one_of(kind, "kind", KINDS)
     if kind == "selection" and fit.selection is None:
         raise ValueError('there is no selection to plot, as the smoothing was given; fit with "auto"')

@@ -67,7 +67,7 @@ def local_facts(
     return facts
 
 
-def local_summary(fit: LocalFit, facts: dict[str, Any] | None = None) -> Summary:
+def summarise(fit: Any, facts: dict[str, Any] | None = None) -> Summary:
     facts, axis = facts or local_facts(fit), fit.sample.axes[0]
     rows = [f"{facts['rows']:,}"]
     rows += [f"{facts['dropped']:,} more dropped for missing values"] * bool(facts["dropped"])
