@@ -4,22 +4,45 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nearfit.api import anova, loess, lowess, lwr
+    from nearfit.api import anova, linear, loess, logistic, lowess, lwr, perceptron, polynomial
     from nearfit.core.fit import Interval, NearfitWarning
     from nearfit.core.selection import Selection
+    from nearfit.core.table import Table
     from nearfit.local.engines.sums import Flag
     from nearfit.local.fit import LocalFit
+    from nearfit.parametric.fit import GlobalFit
+    from nearfit.parametric.separation import SeparationError
 
 __version__ = "0.1.0"
-__all__ = ["Flag", "Interval", "LocalFit", "NearfitWarning", "Selection", "anova", "loess", "lowess", "lwr"]
+__all__ = [
+    "Flag",
+    "GlobalFit",
+    "Interval",
+    "LocalFit",
+    "NearfitWarning",
+    "Selection",
+    "SeparationError",
+    "Table",
+    "anova",
+    "linear",
+    "loess",
+    "logistic",
+    "lowess",
+    "lwr",
+    "perceptron",
+    "polynomial",
+]
 
 # Names are imported on first use, so that `import nearfit` and `nearfit --help` do not wait for Numba.
 _HOMES = {
     "Flag": "local.engines.sums",
+    "GlobalFit": "parametric.fit",
     "Interval": "core.fit",
     "LocalFit": "local.fit",
     "NearfitWarning": "core.fit",
     "Selection": "core.selection",
+    "SeparationError": "parametric.separation",
+    "Table": "core.table",
 }
 
 

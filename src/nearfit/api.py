@@ -3,13 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nearfit.core.threads import in_parallel
+from nearfit.core.intake import read
 from nearfit.data.options import one_of
-from nearfit.data.sample import Missing, read_sample
+from nearfit.data.outcomes import read_classes
+from nearfit.data.sample import Missing
 from nearfit.local import models
 from nearfit.local.loess.anova import anova as anova
 from nearfit.local.loess.model import LoessFit, fit_loess
 from nearfit.local.models import LowessFit, LwrFit
+from nearfit.parametric import least_squares
+from nearfit.parametric.least_squares import LinearFit, PolynomialFit
+from nearfit.parametric.logistic import LogisticFit, Solver, fit_logistic
+from nearfit.parametric.perceptron import PerceptronFit, Rule, fit_perceptron
 
 
 def lwr(
@@ -42,7 +47,7 @@ def lwr(
         missing: "raise" an error at a missing or infinite value, or "drop" its row.
     """
     one_of(family, "family", ["gaussian"])
-    return models.lwr(read_sample(x, y, weights, missing, in_parallel), tau, degree, kernel, robust, neighbors)
+    return models.lwr(read(x, y, weights, missing), tau, degree, kernel, robust, neighbors)
 
 
 def lowess(
@@ -67,7 +72,7 @@ def lowess(
         weights: Each row's precision, the inverse of its variance. A row of weight 0 is absent.
         missing: "raise" an error at a missing or infinite value, or "drop" its row.
     """
-    return models.lowess(read_sample(x, y, weights, missing, in_parallel), span, robust, delta)
+    return models.lowess(read(x, y, weights, missing), span, robust, delta)
 
 
 def loess(
@@ -109,5 +114,130 @@ def loess(
     if family == "symmetric":
         raise ValueError('for R\'s family="symmetric", pass robust=3')
     one_of(family, "family", ["gaussian"])
-    sample = read_sample(x, y, weights, missing, in_parallel)
+    sample = read(x, y, weights, missing)
     return fit_loess(sample, span, degree, robust, surface, normalize, parametric, drop_square, cell, statistics)
+
+
+def linear(
+    x: Any,
+    y: Any,
+    *,
+    intercept: bool = True,
+    ridge: float | str = 0.0,
+    collinear: str = "raise",
+    weights: Any = None,
+    missing: Missing = "raise",
+) -> LinearFit:
+    """Least squares: the θ that minimises Σ w·(y - θᵀx)².
+
+    Args:
+        x: The predictors: a column, a matrix with a row for each observation, or a data frame. Any features, such as
+            x, x³ and sin x, can be columns.
+        y: The response.
+        intercept: Add a constant term.
+        ridge: Adds ridge·‖θ‖² for the standardised columns' θ, and spares the intercept. "auto" chooses it by
+            validation error.
+        collinear: "raise" an error at a column that depends on earlier ones, or "drop" it.
+        weights: Each row's precision, the inverse of its variance. A row of weight 0 is absent.
+        missing: "raise" an error at a missing or infinite value, or "drop" its row.
+    """
+    return least_squares.linear(read(x, y, weights, missing), intercept, ridge, collinear)
+
+
+def polynomial(
+    x: Any,
+    y: Any,
+    *,
+    degree: int | str = "auto",
+    ridge: float | str = 0.0,
+    collinear: str = "raise",
+    weights: Any = None,
+    missing: Missing = "raise",
+) -> PolynomialFit:
+    """Least squares on all powers and products of the predictors, up to a total degree.
+
+    Args:
+        x: The predictors: a column, a matrix with a row for each observation, or a data frame.
+        y: The response.
+        degree: From 0 to 100. "auto" takes the simplest, up to 10, whose validation error is within noise of the best.
+        ridge: Adds ridge·‖θ‖² for the standardised powers of the centred predictors. "auto" chooses it by validation
+            error.
+        collinear: "raise" an error at a term that depends on earlier ones, or "drop" it.
+        weights: Each row's precision, the inverse of its variance. A row of weight 0 is absent.
+        missing: "raise" an error at a missing or infinite value, or "drop" its row.
+    """
+    return least_squares.polynomial(read(x, y, weights, missing), degree, ridge, collinear)
+
+
+def logistic(
+    x: Any,
+    y: Any,
+    *,
+    intercept: bool = True,
+    ridge: float | str = 0.0,
+    firth: bool | str = False,
+    collinear: str = "raise",
+    solver: str = "newton",
+    rate: float | None = None,
+    epochs: int | None = None,
+    standardize: bool = True,
+    seed: int = 0,
+    weights: Any = None,
+    missing: Missing = "raise",
+) -> LogisticFit:
+    """Logistic regression: the event has probability h(x) = 1/(1 + exp(-θᵀx)). Nothing is penalised unasked.
+
+    Args:
+        x: The predictors: a column, a matrix with a row for each observation, or a data frame.
+        y: Two labels, of which the larger is the event, or shares of successes from 0 to 1.
+        intercept: Add a constant term.
+        ridge: Adds ridge·‖θ‖² to the deviance, for the standardised columns' θ. "auto" chooses it by validation error.
+        firth: Use Firth's estimate, which is finite and less biased. "auto" uses it only if the classes are separated.
+        collinear: "raise" an error at a column that depends on earlier ones, or "drop" it.
+        solver: "newton"; "gradient", which is θ := θ + rate·Σ w·(y - h(x))·x; or "stochastic", the same by single rows.
+        rate: Of an ascent. None picks steps that converge to Newton's answer.
+        epochs: The most passes of an ascent. None means 10,000, or 1,000 for "stochastic".
+        standardize: Apply a given `rate` to standardised columns. If False, the rule runs to the letter: from θ = 0,
+            on the columns as they are, and through the rows in their order.
+        seed: For the order of the rows in stochastic ascent.
+        weights: Each row's number of trials. A row of weight 0 is absent.
+        missing: "raise" an error at a missing or infinite value, or "drop" its row.
+
+    Raises:
+        SeparationError: If some terms predict a class perfectly, and there is no penalty.
+    """
+    sample = read_classes(y, lambda classes: read(x, classes, weights, missing))
+    return fit_logistic(sample, intercept, ridge, firth, collinear, Solver(solver, rate, epochs, standardize, seed))
+
+
+def perceptron(
+    x: Any,
+    y: Any,
+    *,
+    rate: float = 1.0,
+    epochs: int = 1000,
+    standardize: bool = True,
+    shuffle: bool = True,
+    average: bool = False,
+    seed: int = 0,
+    weights: Any = None,
+    missing: Missing = "raise",
+) -> PerceptronFit:
+    """The perceptron: h(x) = 1 if θᵀx ≥ 0, else 0, learnt from θ = 0 by θ := θ + rate·(y - h(x))·x.
+
+    It stops after a pass with no mistakes. If `epochs` run out first, it warns and returns the best weights seen.
+
+    Args:
+        x: The predictors: a column, a matrix with a row for each observation, or a data frame.
+        y: Two labels, of which the larger is class 1.
+        rate: The size of an update.
+        epochs: The most passes through the rows.
+        standardize: Apply the rule to standardised columns. Coefficients are in the data's units either way.
+        shuffle: Visit the rows in a new random order in each pass.
+        average: Return the mean of the weights after every visit, which is steadier where classes overlap.
+        seed: For the shuffling.
+        weights: A factor on each row's update. A row of weight 0 is absent.
+        missing: "raise" an error at a missing or infinite value, or "drop" its row.
+    """
+    sample = read_classes(y, lambda classes: read(x, classes, weights, missing, by_rows=True), shares=False)
+    return fit_perceptron(sample, Rule(rate, epochs, standardize, shuffle, average, seed))

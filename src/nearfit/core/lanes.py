@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, cast
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
@@ -19,6 +19,8 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from nearfit.data.arrays import Floats
 
 Lanes: TypeAlias = Any  # exists in compiled code only
+
+NATIVE = 8 if binding.get_host_cpu_features().get("avx512f") else 4  # the width of one register
 
 _DOUBLE, _INDEX = ir.DoubleType(), ir.IntType(32)
 
@@ -139,6 +141,17 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 
 @_instruction
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to fetch the cache line of `array[index]`, which need not exist."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, signature.args, values, _LanesType(1))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, _INDEX(0), _INDEX(2), _INDEX(1)])
+
+    return types.void(array, index), emit
+
+
+@_instruction
 def splat(_: Any, number: Any, width: Any) -> Any:
     """One number in every lane."""
 
@@ -191,6 +204,16 @@ def sqrt(_: Any, lanes: Any) -> Any:
         return _call(builder, f"llvm.sqrt.v{lanes.width}f64", lanes.vector, values)
 
     return lanes(lanes), emit
+
+
+@_instruction
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c, rounded once."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _call(builder, f"llvm.fma.v{a.width}f64", a.vector, values)
+
+    return a(a, b, c), emit
 
 
 @_instruction

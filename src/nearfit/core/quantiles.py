@@ -7,6 +7,26 @@ from nearfit.data.arrays import Floats
 _KNOTS = 65
 
 
+def scheffe(level: float, terms: int, freedom: float) -> float:
+    """The bound on the t-values of all combinations of `terms` coefficients at once."""
+    from scipy.special import chdtri, fdtri
+
+    return float(np.sqrt(chdtri(terms, 1 - level) if np.isinf(freedom) else terms * fdtri(terms, freedom, level)))
+
+
+def student(level: float, freedom: float) -> float:
+    """The two-sided quantile of t, or of the normal distribution if `freedom` is infinite."""
+    from scipy.special import ndtri, stdtrit
+
+    return -float(ndtri((1 - level) / 2) if np.isinf(freedom) else stdtrit(freedom, (1 - level) / 2))
+
+
+def two_sided_p(statistic: Floats, freedom: float) -> Floats:
+    from scipy.special import ndtr, stdtr
+
+    return np.asarray(2 * (ndtr(-np.abs(statistic)) if np.isinf(freedom) else stdtr(freedom, -np.abs(statistic))))
+
+
 def critical_value(level: float, freedom: Floats | float, length: float = 0.0) -> Floats:
     """Student's two-sided quantile or, for a curve of this `length`, the bound on all its t-values at once.
 

@@ -24,8 +24,8 @@ class Score(NamedTuple):
 class Selection:
     """The errors of every candidate that was tried, in ascending order of the parameter.
 
-    Errors are weighted means of squares. A model overfits where its training error falls but its validation
-    error rises, and underfits where both rise.
+    Errors are weighted means of squares, or of deviances. A model overfits where its training error falls but its
+    validation error rises, and underfits where both rise.
     """
 
     parameter: str
@@ -57,14 +57,14 @@ class Selection:
         )
 
 
-def _choose(scores: list[Score]) -> int:
+def _choose(scores: list[Score], lean: float, simplest: int) -> int:
     """The lowest validation error, where a more flexible model must also make up for the luck that it may have had.
 
     Plain minimisation follows chance dips of a flat error curve, and those lie on the side of overfitting.
     """
     _, validation, trace, noise = np.array(scores).T
-    charged = validation + _LEAN * noise[np.argmin(validation)] * trace
-    return int(np.flatnonzero(charged <= charged.min() * (1 + 1e-12))[-1])  # of equal fits, the widest window
+    charged = validation + lean * noise[np.argmin(validation)] * trace
+    return int(np.flatnonzero(charged <= charged.min() * (1 + 1e-12))[simplest])
 
 
 def beside(candidates: list[float], chosen: float) -> list[float]:
@@ -85,17 +85,19 @@ def select(
     method: str,
     unit: float,
     between: Callable[[float, float], float] | None = None,
+    lean: float = _LEAN,
+    ascending: bool = False,
 ) -> Selection:
     """Score the candidates of `ladder`, and twice more those `between` the choice and its neighbours.
 
-    Scores count errors in squares of `unit`.
+    Scores count errors in squares of `unit`. A larger value makes a simpler model, unless flexibility is `ascending`.
     """
     scores: dict[float, Score] = {}
     for _ in range(3 if between else 1):
         fresh = sorted(set(ladder) - set(scores))
         scores |= zip(fresh, in_parallel(score, fresh), strict=True)
         candidates = sorted(scores)
-        best = _choose([scores[candidate] for candidate in candidates])
+        best = _choose([scores[candidate] for candidate in candidates], lean, 0 if ascending else -1)
         if between:
             ladder = [between(candidates[best], other) for other in beside(candidates, candidates[best])]
     training, validation, trace, _ = np.array([scores[candidate] for candidate in candidates]).T

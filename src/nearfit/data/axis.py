@@ -67,28 +67,35 @@ class Axis:
         origin = (int(part[0]) for part in _seconds_and_nanoseconds(known.min(keepdims=True))) if known.size else (0, 0)
         return cls(column.name, kind, *origin, zone=column.zone)  # type: ignore[misc]
 
-    def coordinates(self, column: Column) -> Floats:
-        """A new array, with NaN where a value is missing."""
-        values = column.values
+    @property
+    def zero(self) -> int:
+        """The coordinate that coefficients count from: that of the number 0, or of the first date."""
+        return -self.origin if self.kind == "numbers" else 0
+
+    def coordinates(self, column: Column, out: Floats | None = None) -> Floats:
+        """In `out` or a new array, with NaN where a value is missing."""
+        values, result = column.values, np.empty(column.values.size) if out is None else out
+        if column.labels is not None:
+            raise ValueError(f"{column.name} holds text, such as {column.labels[0]!r}, where numbers are needed")
         if _kind(values) != self.kind:
             if not values.size:
-                return np.empty(0)
+                return result
             raise ValueError(f"{self.name} holds {self.kind}, but the new points are {_kind(values)}")
         if self.kind != "numbers":
             seconds, nanoseconds = _seconds_and_nanoseconds(self._in_utc(column))
-            result = ((seconds - self.origin) * 1e9 + (nanoseconds - self.nanoseconds)) / _NANOSECONDS_A_DAY
+            result[:] = ((seconds - self.origin) * 1e9 + (nanoseconds - self.nanoseconds)) / _NANOSECONDS_A_DAY
             result[np.isnat(values)] = np.nan
         elif self.origin and values.dtype.kind in "iu":  # in halves, which neither wrap round nor round off
             whole = values if values.dtype == np.uint64 else values.astype(np.int64)
             high, low = divmod(self.origin, 2**32)
-            result = ((whole >> 32) - float(high)) * 2.0**32 + ((whole & (2**32 - 1)) - float(low))
+            result[:] = ((whole >> 32) - float(high)) * 2.0**32 + ((whole & (2**32 - 1)) - float(low))
         else:
-            result = np.array(values, np.float64, order="C")
+            result[:] = values
             if self.origin:
                 result -= self.origin
         if column.absent is not None:
             result[column.absent] = np.nan
-        return np.asarray(result, np.float64)
+        return result
 
     def _in_utc(self, column: Column) -> np.ndarray:
         """New dates without a time zone are read in the zone of the data."""

@@ -16,9 +16,15 @@ class Column(NamedTuple):
     zone: str | None = None  # of dates, which are held in UTC
     labels: np.ndarray | None = None  # of text: its distinct values in ascending order, which `values` index
 
+    def part(self, rows: slice | np.ndarray) -> "Column":
+        return self._replace(values=self.values[rows], absent=None if self.absent is None else self.absent[rows])
 
-def read_columns(source: Any, name: str) -> list[Column]:
-    """The columns of a vector, matrix, series or frame. `name` serves where they have none of their own."""
+
+def read_columns(source: Any, name: str, text: bool = False) -> list[Column]:
+    """The columns of a vector, matrix, series or frame. `name` serves where they have none of their own.
+
+    Strings other than ISO dates are refused, unless `text` is allowed.
+    """
     if isinstance(source, Column):
         return [source]
     if isinstance(source, list) and source and isinstance(source[0], Column):
@@ -28,30 +34,32 @@ def read_columns(source: Any, name: str) -> list[Column]:
 
         wrapped = nw.from_native(source, eager_only=True, allow_series=True, pass_through=True)
         if isinstance(wrapped, nw.DataFrame):
-            return [_from_series(series, name) for series in wrapped.iter_columns()]
+            return [_from_series(series, name, text) for series in wrapped.iter_columns()]
         if isinstance(wrapped, nw.Series):
-            return [_from_series(wrapped, name)]
+            return [_from_series(wrapped, name, text)]
         name = source.name if isinstance(getattr(source, "name", None), str) else name  # a pandas index
     try:
         values = np.asanyarray(source)
+        if values.dtype.kind == "U" and not isinstance(source, np.ndarray):  # NumPy has spelt out any NaN
+            values = np.array(source, object)
     except ValueError:
         raise ValueError(f"{name} must be a column or a table, but its rows differ in length") from None
     if values.ndim > 2:
         raise ValueError(f"{name} must be a column or a table, but it has shape {values.shape}")
     if values.ndim < 2:
-        return [_from_array(values.reshape(-1), name)]
+        return [_from_array(values.reshape(-1), name, text)]
     names = [name] if values.shape[1] == 1 else [f"{name}[{j}]" for j in range(values.shape[1])]
-    return [_from_array(values[:, j], each) for j, each in enumerate(names)]
+    return [_from_array(values[:, j], each, text) for j, each in enumerate(names)]
 
 
-def read_column(source: Any, name: str) -> Column:
-    columns = read_columns(source, name)
+def read_column(source: Any, name: str, text: bool = False) -> Column:
+    columns = read_columns(source, name, text)
     if len(columns) != 1:
         raise ValueError(f"{name} must be one column, but it has {len(columns)}")
     return columns[0]
 
 
-def _from_series(series: Any, fallback: str) -> Column:
+def _from_series(series: Any, fallback: str, text: bool) -> Column:
     name = series.name if isinstance(series.name, str) and series.name else fallback
     zone = getattr(series.dtype, "time_zone", None)
     if zone:
@@ -59,22 +67,40 @@ def _from_series(series: Any, fallback: str) -> Column:
     if series.dtype.is_integer() and series.null_count():  # going through floats would round big integers
         absent = series.is_null().to_numpy()
         return Column(name, series.fill_null(series.min() if not absent.all() else 0).to_numpy(), absent)
-    return _from_array(series.to_numpy(), name)._replace(**{"zone": zone} if zone else {})
+    return _from_array(series.to_numpy(), name, text)._replace(**{"zone": zone} if zone else {})
 
 
-def _from_array(values: np.ndarray, name: str) -> Column:
+def _from_array(values: np.ndarray, name: str, text: bool) -> Column:
     absent = np.ma.getmaskarray(values) if type(values).__name__ == "MaskedArray" else None
     values = np.asarray(values).reshape(-1)
     if values.dtype.kind in "biufMm":
         return Column(name, values, absent)
     if values.dtype.kind == "c":
         raise ValueError(f"{name} holds complex numbers")
-    return _from_objects(values.tolist(), name)._replace(absent=absent)
+    items = values.tolist()
+    if absent is not None:
+        items = [None if masked else item for item, masked in zip(items, absent, strict=True)]
+    first = next(filter(_is_known, items), None)
+    if text and isinstance(first, str) and not _ISO_DATE.match(first):
+        return _from_text(items, name)
+    return _from_objects([item if _is_known(item) else None for item in items], name)
+
+
+def _is_known(item: Any) -> bool:
+    """NaN, NaT and pandas' NA are the things that do not plainly equal themselves."""
+    return item is not None and ((same := item == item) is True or same is np.True_)
+
+
+def _from_text(items: list[Any], name: str) -> Column:
+    distinct = set(items)
+    labels = sorted({str(item) for item in distinct if _is_known(item)})
+    places = {label: place for place, label in enumerate(labels)}
+    codes = {item: places[str(item)] if _is_known(item) else -1 for item in distinct}
+    values = np.fromiter(map(codes.__getitem__, items), np.intp, len(items))
+    return Column(name, values.clip(0), values < 0 if -1 in codes.values() else None, labels=np.array(labels, object))
 
 
 def _from_objects(items: list[Any], name: str) -> Column:
-    # NaN, NaT and pandas' NA are the things that do not plainly equal themselves.
-    items = [item if (same := item == item) is True or same is np.True_ else None for item in items]
     first = next((item for item in items if item is not None), None)
     if isinstance(first, dt.date | np.datetime64) or (isinstance(first, str) and _ISO_DATE.match(first)):
         kind, convert, wanted = "datetime64", _to_date, "a date"

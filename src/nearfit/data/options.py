@@ -5,6 +5,8 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 
 def whole_number(value: Any, name: str, least: int, most: float = math.inf) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool) or not least <= int(value) <= most:
@@ -17,6 +19,12 @@ def positive_number(value: Any, name: str, below: float = math.inf) -> float:
     if not isinstance(value, Real) or isinstance(value, bool) or not 0 < float(value) < below:
         raise ValueError(f"{name} must be a number above 0{f' and below {below}' * (below < math.inf)}, not {value!r}")
     return float(value)
+
+
+def true_or_false(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
 
 
 def one_of(value: Any, name: str, choices: Collection[str]) -> str:

@@ -1,10 +1,13 @@
 """The validated data of a fit."""
 
-from collections.abc import Callable, Iterable
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nearfit.data.arrays import Floats, Indices, Mask
 from nearfit.data.axis import Axis
@@ -12,7 +15,12 @@ from nearfit.data.columns import Column, read_column, read_columns
 from nearfit.data.options import one_of
 
 Missing = Literal["raise", "drop"]
+Limits = tuple[tuple[float, float], ...]  # the least and greatest of each predictor
+Each = Callable[..., Iterable[Any]]
+Copier = Callable[[Floats, Floats, int], tuple[Floats, Floats]]
+Kind = TypeVar("Kind", bound=np.generic)
 
+_PIECE = 1 << 17  # values
 MOST_ROWS = 2**31 - 1
 LARGEST = 1e220
 
@@ -36,13 +44,14 @@ class Sample:
     # Rows of weight 0 take no part in the fit, but still get a fitted value and a residual.
     idle_x: Floats
     idle_y: Floats
-    limits: tuple[tuple[float, float], ...]  # the least and greatest of each predictor
+    limits: Limits
     size: int  # of the input
     places: Indices | None  # in the input, of the rows that count and then of the idle ones
+    labels: np.ndarray | None = None  # of a two-class y, which is 0 for the first and 1 for the second
 
     @property
     def predictors(self) -> str:
-        return ", ".join(axis.name for axis in self.axes)
+        return listed([axis.name for axis in self.axes])
 
     @property
     def dropped(self) -> int:
@@ -57,6 +66,23 @@ class Sample:
     def counted(self, by_input_row: Floats) -> Floats:
         """Of some values for every input row, those of the rows that count."""
         return by_input_row if self.places is None else by_input_row[self.places[: self.y.size]]
+
+    def subset(self, rows: Indices) -> "Sample":
+        """Some of the rows that count, as if they had been the whole input."""
+        x, weights = _take(self.x, rows), None if self.weights is None else self.weights[rows]
+        return replace(self, x=x, y=self.y[rows], weights=weights, limits=_limits(x), size=rows.size, places=None,
+                       idle_x=self.idle_x[:, :0], idle_y=self.idle_y[:0])  # fmt: skip
+
+    def apply(self, compute: Callable[[Floats], NDArray[Kind]], new: Any) -> NDArray[Kind]:
+        """A function of coordinates [predictor, point] at new points, or at every input row."""
+        if new is None:
+            counted = compute(self.x)
+            return self.in_input_order(counted, compute(self.idle_x) if self.idle_y.size else counted[..., :0])
+        points, absent = self.read_points(new)
+        if absent is None:
+            return compute(points)
+        present = np.flatnonzero(~absent)
+        return spread_out(compute(_take(points, present)), present, absent.size)
 
     def read_points(self, new: Any) -> tuple[Floats, Mask | None]:
         """Coordinates [predictor, point] of new points, and which are missing, if any are and may be."""
@@ -75,8 +101,9 @@ class Sample:
             raise ValueError(
                 f"the fit has {count(len(self.axes), 'predictor')}, but the new points have {len(columns)}"
             )
-        points = [_read(pair) for pair in zip(self.axes, columns, strict=True)]
-        return _stack([column.values for column in points]), _incomplete(points, self.missing, "new ")
+        points, limits = _copy(new, self.axes, columns, _is_by_rows(self.x), map, None)
+        names = [axis.name for axis in self.axes]
+        return points, _incomplete(zip(names, points, limits, strict=True), self.missing, "new ")
 
     def new_weights(self, new: Any, weights: Any, size: int) -> Floats:
         """Of `size` new observations. Input rows keep their own; others weigh 1 unless told."""
@@ -91,45 +118,91 @@ class Sample:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
-def spread_out(values: np.ndarray, places: Indices, size: int) -> np.ndarray:
+def listed(names: Sequence[Any], most: int = 8) -> str:
+    shown = ", ".join(map(str, names[:most]))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def spread_out(values: NDArray[Kind], places: Indices, size: int) -> NDArray[Kind]:
     result = np.full((*values.shape[:-1], size), np.nan if values.dtype.kind == "f" else 0, values.dtype)
     result[..., places] = values
     return result
 
 
-def _stack(columns: list[Floats]) -> Floats:
-    return columns[0][None] if len(columns) == 1 else np.stack(columns)
+def _is_by_rows(x: Floats) -> bool:
+    return len(x) > 1 and x.strides[0] < x.strides[1]
 
 
-class _Read(NamedTuple):
-    name: str
-    values: Floats
-    limits: tuple[float, float]  # NaN if any value is
+def _take(x: Floats, rows: Indices) -> Floats:
+    """Keeps the layout in memory."""
+    return x.T.take(rows, axis=0).T if _is_by_rows(x) else x.take(rows, axis=1)
 
 
-def _limits(values: Floats) -> tuple[float, float]:
-    return float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
+def _limits(x: Floats) -> Limits:
+    """NaN for a predictor that holds one."""
+    return _paired(x.min(axis=1, initial=np.inf), x.max(axis=1, initial=-np.inf))
 
 
-def _read(pair: tuple[Axis, Column]) -> _Read:
-    values = pair[0].coordinates(pair[1])
-    return _Read(pair[0].name, values, _limits(values))
+def _paired(low: Floats, high: Floats) -> Limits:
+    return tuple(zip(low.tolist(), high.tolist(), strict=True))
 
 
-def _as_numbers(column: Column) -> tuple[Axis, Column]:
+def _copy(
+    source: Any, axes: Sequence[Axis], columns: list[Column], by_rows: bool, each: Each, copier: Copier | None
+) -> tuple[Floats, Limits]:
+    """Coordinates [predictor, row], converted and checked in pieces that fit the cache."""
+    size = columns[0].values.size
+    x = np.empty((len(axes), size), order="F" if by_rows else "C")
+    as_it_is = type(source) is np.ndarray and source.shape == x.T.shape and source.dtype.kind in "biuf"
+    as_it_is = as_it_is and all(axis.kind == "numbers" and not axis.origin for axis in axes)
+    step = max(_PIECE // len(axes) // 64, 4) * 64 if as_it_is else _PIECE // (8 if by_rows else 1)
+
+    def convert(start: int) -> Limits:
+        rows = slice(start, start + step)
+        if (
+            copier
+            and as_it_is
+            and len(axes) > 1
+            and rows.stop <= size
+            and source.flags.c_contiguous
+            and source.dtype == x.dtype
+        ):
+            return _paired(*copier(source[rows], x, start))
+        if as_it_is:
+            x[:, rows] = source[rows].T
+        else:
+            for values, axis, column in zip(x, axes, columns, strict=True):
+                axis.coordinates(column.part(rows), values[rows])
+        return _limits(x[:, rows])
+
+    pieces = list(each(convert, range(0, max(size, 1), step)))
+    if len(pieces) == 1:
+        return x, pieces[0]
+    low, high = np.array(pieces).T
+    return x, _paired(low.min(axis=1), high.max(axis=1))
+
+
+def _numbers(column: Column) -> Floats:
     if column.values.dtype.kind in "Mm":
         raise ValueError(f"{column.name} must hold numbers, not dates or durations")
-    return Axis(column.name), column
+    return Axis(column.name).coordinates(column)
+
+
+def _with_limits(column: Column) -> tuple[str, Floats, tuple[float, float]]:
+    values = _numbers(column)
+    return column.name, values, _limits(values[None])[0]
 
 
 def read_numbers(source: Any, name: str) -> Floats:
-    return _read(_as_numbers(read_column(source, name))).values
+    return _numbers(read_column(source, name))
 
 
-def _incomplete(columns: list[_Read], missing: Missing, prefix: str = "") -> Mask | None:
+def _incomplete(
+    columns: Iterable[tuple[str, Floats, tuple[float, float]]], missing: Missing, prefix: str = ""
+) -> Mask | None:
     """The rows that lack a value, if any do."""
     incomplete = None
     for name, values, (low, high) in columns:
@@ -158,29 +231,40 @@ def _check_sizes(columns: list[Column]) -> int:
     return size
 
 
-def read_sample(x: Any, y: Any, weights: Any, missing: Missing, each: Callable[..., Iterable[Any]] = map) -> Sample:
-    """`each` is a `map` that may convert long columns side by side."""
+def read_sample(
+    x: Any,
+    y: Any,
+    weights: Any,
+    missing: Missing,
+    each: Each = map,
+    by_rows: bool = False,
+    copier: Copier | None = None,
+) -> Sample:
+    """`by_rows` keeps each row together in memory.
+
+    For speed, `each` may be a `map` that works on pieces side by side, and `copier` may copy rows of a float matrix.
+    """
     one_of(missing, "missing", ["raise", "drop"])
-    pairs = [(Axis.of(column), column) for column in read_columns(x, "x")]
-    if not (axes := tuple(axis for axis, _ in pairs)):
+    columns = read_columns(x, "x")
+    if not (axes := tuple(map(Axis.of, columns))):
         raise ValueError("x has no columns")
-    pairs.append(_as_numbers(read_column(y, "y")))
-    if weights is not None:
-        pairs.append(_as_numbers(read_column(weights, "weights")))
-    size = _check_sizes([column for _, column in pairs])
-    columns: list[_Read] = list((each if size > 200_000 else map)(_read, pairs))
-    predictors, response = columns[: len(axes)], columns[len(axes)]
-    all_x, all_y = _stack([column.values for column in predictors]), response.values
-    w, incomplete = None if weights is None else columns[-1].values, _incomplete(columns, missing)
+    others = [read_column(y, "y"), *([] if weights is None else [read_column(weights, "weights")])]
+    size = _check_sizes(columns + others)
+    jobs: list[Any] = [
+        partial(_copy, x, axes, columns, by_rows, each, copier),
+        *(partial(_with_limits, column) for column in others),
+    ]
+    (all_x, limits), *read = (each if size > 200_000 else map)(operator.call, jobs)
+    named = [*zip((axis.name for axis in axes), all_x, limits, strict=True), *read]
+    all_y, w, incomplete = read[0][1], None if weights is None else read[1][1], _incomplete(named, missing)
     if w is not None and (negative := np.flatnonzero((w < 0) & (w > -np.inf))).size:
         raise ValueError(
-            f"weights must not be negative, but {columns[-1].name} has {count(negative.size, 'negative value')}, "
+            f"weights must not be negative, but {others[1].name} has {count(negative.size, 'negative value')}, "
             f"the first at row {negative[0]}"
         )
 
-    limits = tuple(column.limits for column in predictors)
     whole = Sample(
-        all_x, all_y, w, axes, response.name, missing, np.empty((len(axes), 0)), np.empty(0), limits, size, None
+        all_x, all_y, w, axes, others[0].name, missing, np.empty((len(axes), 0)), np.empty(0), limits, size, None
     )
     if incomplete is None and (w is None or w.all()):
         return whole
@@ -189,8 +273,5 @@ def read_sample(x: Any, y: Any, weights: Any, missing: Missing, each: Callable[.
     rows, idle = np.flatnonzero(weighty), np.flatnonzero(complete & ~weighty)
     if not rows.size:
         raise ValueError("there are no observations: every row has a missing value or a weight of 0")
-    kept = all_x.take(rows, axis=1)
-    return replace(
-        whole, x=kept, y=all_y[rows], weights=None if w is None else w[rows], limits=tuple(map(_limits, kept)),
-        idle_x=all_x.take(idle, axis=1), idle_y=all_y[idle], places=np.concatenate([rows, idle]),
-    )  # fmt: skip
+    places = np.concatenate([rows, idle])
+    return replace(whole.subset(rows), idle_x=_take(all_x, idle), idle_y=all_y[idle], size=size, places=places)

@@ -1,23 +1,27 @@
 """The size of a column, for tolerances that do not depend on its units."""
 
 import functools
+import math
 
 import numpy as np
 
 from nearfit.data.arrays import Floats, Indices
 
-_SOME = 1024
-
 
 @functools.lru_cache(maxsize=8)
-def _scattered(count: int) -> Indices:
+def _scattered(count: int, size: int) -> Indices:
     """Steps of the golden ratio, which fall in with no period in the data."""
-    return (np.arange(_SOME) * 0.6180339887498949 % 1 * count).astype(np.intp)
+    return (np.arange(size) * 0.6180339887498949 % 1 * count).astype(np.intp)
 
 
-def subsample(values: Floats) -> Floats:
-    """About a thousand of the values, the same ones every time."""
-    return values if values.size <= _SOME else values[_scattered(values.size)]
+def subsample(values: Floats, size: int = 1024) -> Floats:
+    """Some of the values along the last axis, the same ones every time."""
+    return values if values.shape[-1] <= size else values[..., _scattered(values.shape[-1], size)]
+
+
+def binary_unit(magnitude: float) -> float:
+    """A power of two above `magnitude`. Dividing by it keeps squares in range, and changes no digit."""
+    return math.ldexp(1, max(math.frexp(magnitude)[1], -1000))
 
 
 def spread(y: Floats) -> float:

@@ -1,0 +1,78 @@
+"""Newton's method for a concave objective, guarded by step halving. Global and local likelihoods both use it."""
+
+import math
+
+import numpy as np
+
+from nearfit.core.jit import helper, kernel
+from nearfit.core.lanes import load_first, splat, total
+from nearfit.data.arrays import Floats
+
+TRIAL, ACCEPTED, STEP, BEST = range(4)  # the rows of a search; BEST holds the objective at ACCEPTED
+_ROUNDING = 1e-12  # of the objective, which near its top cannot tell better from worse
+
+
+@helper
+def _dot(one: Floats, row: int, other: Floats, other_row: int, count: int) -> float:
+    products = splat(0, 8)
+    for k in range(0, count, 8):
+        products += load_first(one, (row, k), 8, count - k) * load_first(other, (other_row, k), 8, count - k)
+    return float(total(products))
+
+
+@kernel
+def cholesky(matrix: Floats, size: int) -> None:
+    """Replace the lower triangle by L, where LLᵀ is the matrix. A pivot that is lost in rounding is kept positive."""
+    for i in range(size):
+        for j in range(i):
+            matrix[i, j] = (matrix[i, j] - _dot(matrix, i, matrix, j, j)) / matrix[j, j]
+        matrix[i, i] = math.sqrt(max(matrix[i, i] - _dot(matrix, i, matrix, i, i), 1e-15 * matrix[i, i], 1e-300))
+
+
+@kernel
+def forward(lower: Floats, size: int, vectors: Floats, first: int, last: int) -> None:
+    """Replace some rows v of `vectors` by L⁻¹v."""
+    for row in range(first, last):
+        for i in range(size):
+            vectors[row, i] = (vectors[row, i] - _dot(lower, i, vectors, row, i)) / lower[i, i]
+
+
+def inverse_of(lower: Floats) -> Floats:
+    """Of a lower triangle."""
+    transposed = np.eye(len(lower))
+    forward(np.ascontiguousarray(lower), len(lower), transposed, 0, len(lower))
+    return transposed.T
+
+
+def start_search(theta: Floats) -> Floats:
+    search = np.zeros((4, theta.size))
+    search[TRIAL], search[BEST] = theta, -np.inf
+    return search
+
+
+@kernel
+def advance(
+    search: Floats, size: int, objective: float, gradient: Floats, information: Floats, factored: bool
+) -> float:
+    """Move to the next trial, given the objective and its derivatives at this one.
+
+    `information` becomes its Cholesky factor, unless it is `factored` already.
+    Returns Newton's decrement gᵀI⁻¹g, which is twice the gain in sight, or infinity if the step had to be halved.
+    """
+    decrement = math.inf
+    if objective >= search[BEST, 0] - _ROUNDING * abs(search[BEST, 0]):
+        search[BEST, 0] = objective
+        for i in range(size):
+            search[ACCEPTED, i], search[STEP, i] = search[TRIAL, i], gradient[i]
+        if not factored:
+            cholesky(information, size)
+        forward(information, size, search, STEP + 0 * size, STEP + 1 + 0 * size)
+        decrement = _dot(search, STEP + 0 * size, search, STEP + 0 * size, size)
+        for i in range(size - 1, -1, -1):
+            search[STEP, i] /= information[i, i]
+            for k in range(i):
+                search[STEP, k] -= information[i, k] * search[STEP, i]
+    for i in range(size):
+        search[STEP, i] *= 1.0 if decrement < math.inf else 0.5
+        search[TRIAL, i] = search[ACCEPTED, i] + search[STEP, i]
+    return decrement

@@ -1,0 +1,32 @@
+"""Which rows to leave out together, where leaving out one at a time would flatter a fit or cannot be done."""
+
+import math
+
+import numpy as np
+
+from nearfit.data.arrays import Floats, Indices
+from nearfit.data.sample import Sample, count
+
+FOLDS = 10
+
+
+def block_length(correlation: float, rows: int) -> int:
+    """So many neighbours that most of a block is all but independent of the rows outside it."""
+    reach = math.log(0.02) / math.log(correlation) if correlation > 0 else 0
+    return max(min(math.ceil(2 * reach), rows // (2 * FOLDS)), 1)
+
+
+def describe_folds(length: int) -> str:
+    return f"leaving out blocks of {count(length, 'row')}" if length > 1 else "leaving out every tenth row"
+
+
+def folds(sample: Sample, length: int) -> list[Indices]:
+    """Blocks of `length` rows, in the order of the predictors, dealt out in turn. The input's order plays no part."""
+    keys: list[Floats] = [sample.y, *sample.x[2::-1]]
+    order = np.lexsort(keys) if length == 1 else np.argsort(sample.x[0], kind="stable")
+    turn = np.arange(order.size) // length
+    if length > 1:  # ties stay together
+        ordered = sample.x[0, order]
+        turn = turn[np.searchsorted(ordered, ordered)]
+        turn = np.cumsum(np.diff(turn, prepend=0) > 0)
+    return [np.sort(order[turn % FOLDS == fold]) for fold in range(min(FOLDS, turn[-1] + 1))]

@@ -1,0 +1,1 @@
+"""Global models: one polynomial or hyperplane for all the rows."""

@@ -1,0 +1,117 @@
+"""The logistic log-likelihood with its penalties, and its maximum.
+
+The objective is Σ w·(y·log h + (1 - y)·log(1 - h)) - ‖Sθ‖²/2 for the ridge's S, plus ½·log det I if Firth's
+penalty is asked for. Solvers see it in coordinates φ of their own choice, where θ = rotationᵀ·φ.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nearfit.core.families import Family, firth_rows, terms_at
+from nearfit.core.lazy import lazy
+from nearfit.core.newton import ACCEPTED, STEP, TRIAL, advance, cholesky, inverse_of
+from nearfit.data.arrays import Floats
+from nearfit.parametric.design import Design, Sums
+
+_CLOSE = 1e-18  # the weighted mean square of a step in the log-odds
+_MANY_TERMS = 80
+
+
+def _is_small(step: Floats, phi: Floats) -> bool:
+    return bool(np.abs(step).max() <= 1e-5 * (1 + np.abs(phi).max()))
+
+
+class Maximum(NamedTuple):
+    phi: Floats
+    step: Floats  # the last one
+    sums: Sums  # from before it; the information has become its Cholesky factor
+    converged: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    design: Design
+    y: Floats
+    weights: Floats | None
+    penalty: Floats | None = None
+    firth: bool = False
+    rotation: Floats | None = None
+
+    def turned(self, rotation: Floats | None) -> "Likelihood":
+        return replace(self, rotation=rotation)
+
+    def theta(self, phi: Floats) -> Floats:
+        return phi if self.rotation is None else phi @ self.rotation
+
+    def phi(self, theta: Floats) -> Floats:
+        return theta if self.rotation is None else np.asarray(np.linalg.solve(self.rotation.T, theta), np.float64)
+
+    @lazy
+    def curvature(self) -> Floats | None:
+        """The ridge's part of the information."""
+        if self.penalty is None:
+            return None
+        turned = self.penalty if self.rotation is None else self.penalty @ self.rotation.T
+        return np.asarray(turned.T @ turned)
+
+    def _with_ridge(self, phi: Floats, y: Floats, weights: Floats | None, second: bool) -> Sums:
+        sums = self.design.sums(Family.BINOMIAL, phi, y, weights, self.rotation, second)
+        if self.curvature is None:
+            return sums
+        pull = self.curvature @ phi
+        if second:
+            sums.information[: phi.size, : phi.size] += self.curvature
+        return sums._replace(objective=sums.objective - float(pull @ phi) / 2, gradient=sums.gradient - pull)
+
+    def whitener(self, factored: Sums) -> Floats:
+        """For θ, from the Cholesky factor of the information."""
+        size = factored.gradient.size
+        inverse = inverse_of(factored.information[:size, :size])
+        return inverse if self.rotation is None else inverse @ self.rotation
+
+    def factored(self, phi: Floats) -> Sums:
+        """Without Firth's penalty, and with the Cholesky factor in place of the information."""
+        sums = self._with_ridge(phi, self.y, self.weights, True)
+        cholesky(sums.information, phi.size)
+        return sums
+
+    def at(self, phi: Floats, second: bool = True) -> Sums:
+        """The objective and its derivatives. With Firth's penalty the second is approximate."""
+        if not self.firth:
+            return self._with_ridge(phi, self.y, self.weights, second)
+        plain, weights = self.factored(phi), 1.0 if self.weights is None else self.weights
+        variance = terms_at(Family.BINOMIAL, self.design.times(self.theta(phi))).variance
+        leverages = weights * variance * self.design.squared_lengths(self.whitener(plain))
+        y, weights = firth_rows(Family.BINOMIAL.value, self.y, weights, leverages)
+        sums = self._with_ridge(phi, y, weights, second)
+        half_log_det = float(np.log(plain.information.diagonal()[: phi.size]).sum())
+        return sums._replace(objective=plain.objective + half_log_det, loglik=plain.loglik)
+
+    def maximise(
+        self, search: Floats, steps: int, free: int | None = None, path: list[tuple[float, Floats]] | None = None
+    ) -> Maximum:
+        """Newton's method in the first `free` coordinates. `path` gains the log-likelihood and θ of each step."""
+        size, last, factor = search.shape[1] if free is None else free, math.inf, None
+        for _ in range(steps):
+            sums = self.at(search[TRIAL], factor is None)
+            stale, factor = factor is not None, sums.information if factor is None else factor
+            decrement = advance(search, size, sums.objective, sums.gradient, factor, stale)
+            # Near the top the information hardly changes, and with many terms it is most of a pass's work.
+            if not (
+                size > _MANY_TERMS
+                and not self.firth
+                and 1e3 * _CLOSE * sums.mass < decrement < min(1e-3 * sums.mass, last / 100)
+            ):
+                factor = None
+            if decrement == math.inf:
+                continue
+            if path is not None:
+                path.append((sums.loglik, self.theta(search[ACCEPTED].copy())))
+            stalled, last = last <= decrement < 1e6 * _CLOSE * sums.mass, decrement
+            # One far outlier can hide a long way to go behind a tiny decrement, so the step must be small too.
+            if not stale and (decrement <= _CLOSE * sums.mass or stalled) and _is_small(search[STEP], search[TRIAL]):
+                return Maximum(search[TRIAL].copy(), search[STEP].copy(), sums, True)
+        return Maximum(search[ACCEPTED].copy(), search[STEP].copy(), self.factored(search[ACCEPTED]), False)
