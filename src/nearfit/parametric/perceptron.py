@@ -31,7 +31,7 @@ from nearfit.data.arrays import Floats, Indices, Mask
 from nearfit.data.options import positive_number, true_or_false, whole_number
 from nearfit.data.outcomes import to_labels
 from nearfit.data.sample import Each, Sample, count
-from nearfit.data.scale import binary_unit
+from nearfit.data.scale import binary_unit, subsample
 from nearfit.parametric.basis import INTERCEPT
 
 _WIDTH = 4
@@ -205,18 +205,21 @@ def _pieces(rows: Floats, finer: int = 1) -> list[slice]:
 
 def _standards(sample: Sample, rows: Floats) -> tuple[Floats, Floats]:
     """Each predictor's weighted mean, and the inverse of its standard deviation, or 0 if it is constant."""
-    weights = np.ones(len(rows)) if sample.weights is None else sample.weights
-    units = np.array([binary_unit(high - low) for low, high in sample.limits])
+    weights, some = np.ones(len(rows)) if sample.weights is None else sample.weights, np.sort(subsample(sample.x, 63))
+    middle, units = some[:, some.shape[1] // 2], np.array([binary_unit(high - low) for low, high in sample.limits])
 
-    def moment(about: Floats, power: int) -> Floats:
-        def of(part: slice) -> Floats:
-            offsets = (rows[part] - about) / units
-            return np.asarray(np.einsum("i,ij->j", weights[part], offsets**power))
+    def moments(part: slice) -> Floats:
+        offsets = rows[part] - middle
+        offsets *= 1 / units
+        return np.array(
+            [
+                np.einsum("i,ij->j", weights[part], offsets),
+                np.einsum("i,ij->j", weights[part], np.square(offsets, out=offsets)),
+            ]
+        )
 
-        return np.asarray(np.sum(in_parallel(of, _pieces(rows, 128)), axis=0) / weights.sum())
-
-    mean = rows[0] + units * moment(rows[0], 1)
-    deviation = units * np.sqrt(moment(mean, 2))
+    first, second = np.sum(in_parallel(moments, _pieces(rows, 128)), axis=0) / weights.sum()
+    mean, deviation = middle + units * first, units * np.sqrt((second - first**2).clip(0))
     return mean, np.divide(1, deviation, out=np.zeros(mean.size), where=deviation > 0)
 
 
@@ -272,7 +275,7 @@ class _Learner:
         """Keep the weights that misclassify the least weight of rows."""
         seen, steps, self.unscored = np.concatenate(self.unscored), self.steps, self.unscored[:1]
 
-        def errors_in(part: slice) -> list[float]:
+        def errors_in(part: slice) -> list[Any]:
             wrong = _classes(self.rows[part], self.state[_CENTRE], seen) != (self.sample.y[part] > 0)
             return [np.count_nonzero(each) if steps.size == 1 else steps[part][each].sum() for each in wrong]
 
@@ -282,7 +285,7 @@ class _Learner:
                 self.best, self.least_error = seen[errors.argmin()], errors.min()
 
     def _prepare(self) -> Indices:
-        if self.rows.size > _WORTH_SCORING or len(self.unscored) > 100:
+        if len(self.unscored) > 32:  # several weights cost little more than one, as the rows come from memory
             self._score()
         return self._shuffled()
 
