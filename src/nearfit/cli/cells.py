@@ -4,7 +4,7 @@ The cells are in the DuckDB table `cells`, as columns c0, c1, …. Users' text n
 """
 
 import re
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from duckdb import DuckDBPyConnection
@@ -30,10 +30,12 @@ _NUMBERS = {  # by decimal mark: what a number looks like, and how it becomes a 
 }
 
 
+Role = Literal["number", "predictor", "outcome", "term", "group"]
+
+
 class Conventions(NamedTuple):
     decimal: str | None = None  # "." or ","
     dates: str = "auto"  # or "day-first", "month-first", "never"
-    predictors: int = 1  # the first columns, which may hold dates
 
 
 class Table(NamedTuple):
@@ -138,21 +140,32 @@ def _filled(array: Any) -> Any:
     return array.filled(np.nan) if np.ma.isMaskedArray(array) and array.dtype.kind == "f" else array
 
 
-def read_cells(connection: DuckDBPyConnection, names: list[str], conventions: Conventions, separator: str) -> Table:
+def _labelled(cells: Any, name: str) -> Column:
+    absent = np.ma.getmaskarray(cells)
+    codes = np.zeros(cells.size, np.int32)
+    labels, codes[~absent] = np.unique(np.ma.compressed(cells), return_inverse=True)
+    return Column(name, codes, absent if absent.any() else None, labels=labels)
+
+
+def read_cells(
+    connection: DuckDBPyConnection, names: list[str], roles: list[Role], conventions: Conventions, separator: str
+) -> Table:
     kinds = [str(kind) for kind in connection.table("cells").types]
     notes: list[str] = []
     numbers = []
     texts = {j: _Text(connection, f"c{j}", name) for j, name in enumerate(names) if kinds[j] == "VARCHAR"}
     readings: dict[int, _Reading] = {}
     for j, text in texts.items():
+        if roles[j] == "group":
+            continue
         text.tidy()
-        if j < conventions.predictors and (dated := _dates(text, conventions, notes)):
+        if roles[j] in ("predictor", "term") and (dated := _dates(text, conventions, notes)):
             readings[j] = dated
         elif text.all_match(r"-?\d{1,19}") and not (whole := text.read(f"try_cast(c{j} AS BIGINT)")).unread:
             readings[j] = whole
         elif text.all_match("(?i)true|false"):
             readings[j] = text.read(f"c{j}::BOOLEAN")
-        else:
+        elif roles[j] in ("number", "predictor") or text.one(f"count(try_cast(c{j} AS DOUBLE)) * 2 > count(c{j})"):
             numbers.append(j)
     readings |= zip(numbers, _numbers([texts[j] for j in numbers], conventions, separator), strict=True)
     for j, reading in readings.items():
@@ -160,11 +173,18 @@ def read_cells(connection: DuckDBPyConnection, names: list[str], conventions: Co
             wanted = "a number" if j in numbers else "a date like the others"
             raise ValueError(f"{texts[j].first_where(f'{reading.value} IS NULL')} is not {wanted}")
 
-    values = [readings[j].value if j in readings else f"c{j}" for j in range(len(names))]
+    labelled = [j for j, role in enumerate(roles) if j not in readings and (role == "group" or j in texts)]
+    values = [
+        readings[j].value if j in readings else f"trim(c{j}::VARCHAR)" if j in labelled else f"c{j}"
+        for j in range(len(names))
+    ]
     arrays = connection.sql(
         f"SELECT {', '.join(f'{value} AS v{j}' for j, value in enumerate(values))} FROM cells"
     ).fetchnumpy()
-    columns = [read_column(_filled(array), name) for array, name in zip(arrays.values(), names, strict=True)]
+    columns = [
+        _labelled(array, names[j]) if j in labelled else read_column(_filled(array), names[j])
+        for j, array in enumerate(arrays.values())
+    ]
     for column in columns:
         if column.values.dtype.kind == "f" and (infinite := np.isinf(column.values)).any():
             raise ValueError(f"column {column.name!r} has an infinite value in row {infinite.argmax() + 1:,}")

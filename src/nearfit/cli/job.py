@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 from numba.core import event
 
-from nearfit.cli.cells import Conventions
-from nearfit.cli.output import FLAG_NAMES, STANDARD_OUTPUT, check_targets, replacing, write_table
-from nearfit.cli.tables import read_table
+from nearfit.cli.output import check_targets, write_table
+from nearfit.cli.tables import Conventions, Role, read_table
+from nearfit.core.files import STANDARD_OUTPUT, replacing
 from nearfit.core.fit import NearfitWarning
 from nearfit.data.axis import Axis
 from nearfit.data.columns import Column
 from nearfit.data.options import positive_number
 from nearfit.data.sample import count, read_numbers
+from nearfit.local.engines.sums import Flag
 from nearfit.local.fit import LocalFit
 from nearfit.report.summary import local_facts, summarise
 
@@ -26,6 +27,7 @@ _PICTURES = "png", "svg", "pdf", "jpg", "jpeg", "webp"
 _NOT_WRITTEN = ".xlsx", ".xls", ".ods", ".json", ".feather", ".arrow", ".gz", ".zip"
 _MOST_POINTS = 10**8
 _RESULTS = "fit", "se", "lower", "upper", "flags"
+_FLAG_NAMES = np.array([str(Flag(bits).name).lower() if bits else None for bits in range(2 ** len(Flag))])
 
 
 def note(message: str) -> None:
@@ -61,6 +63,7 @@ class Job:
     decimal: str | None
     dates: str
     encoding: str
+    sheet: str | None
 
     def run(self, model: Callable[..., LocalFit]) -> None:
         self._check()
@@ -92,13 +95,16 @@ class Job:
         if self.out and self.out.suffix.lower() in _NOT_WRITTEN:
             raise ValueError(f"--out writes CSV, TSV or Parquet, not {self.out.suffix}")
         positive_number(self.level, "--level", below=1)
-        check_targets([path for path in (self.out, self.plot) if path], [path for path in (self.file, self.at) if path])
+        targets = {option: path for option, path in (("--out", self.out), ("--plot", self.plot)) if path}
+        check_targets(targets, [path for path in (self.file, self.at) if path])
 
     def _read(self, path: Path, others: list[str]) -> list[Column]:
-        table = read_table(path, [*self.x, *others], Conventions(self.decimal, self.dates, len(self.x)), self.encoding)
+        wanted: dict[str, Role] = {name: "predictor" if name in self.x else "number" for name in [*self.x, *others]}
+        sheet = self.sheet if path == self.file else None
+        table = read_table(path, wanted, Conventions(self.decimal, self.dates), self.encoding, sheet)
         for message in table.notes:
             note(message)
-        return table.columns
+        return [table.columns[list(wanted).index(name)] for name in [*self.x, *others]]
 
     def _write(self, fit: LocalFit, new: list[Column], weights: Column | None) -> None:
         facts = local_facts(fit, self.level, self.band, self.method)
@@ -110,7 +116,7 @@ class Job:
             if out:
                 write_table(out, columns)
             else:
-                facts["points"] = {name: _listed(name, values) for name, values in columns.items()}
+                facts["points"] = {column.name: _listed(column) for column in columns}
         if self.plot:
             self._draw(fit, self.plot)
         if self.as_json:
@@ -118,7 +124,7 @@ class Job:
         else:
             print(summarise(fit, facts), file=sys.stderr if out == STANDARD_OUTPUT else sys.stdout)
 
-    def _columns(self, fit: LocalFit, new: list[Column], weights: Column | None) -> dict[str, np.ndarray]:
+    def _columns(self, fit: LocalFit, new: list[Column], weights: Column | None) -> list[Column]:
         if fit.has_band:
             own = None
             if weights and self.band == "prediction":
@@ -129,13 +135,9 @@ class Job:
         else:
             note("the fit leaves no residual degrees of freedom, so se, lower and upper are left empty")
             results = [fit.predict(new), *[np.full(new[0].values.size, np.nan)] * 3]
-        predictors = {
-            column.name + "_x" * (column.name.lower() in _RESULTS): column.values
-            if column.absent is None
-            else np.ma.array(column.values, mask=column.absent)
-            for column in new
-        }
-        return predictors | dict(zip(_RESULTS, [*results, fit.flags(new)], strict=True))
+        predictors = [column._replace(name=column.name + "_x" * (column.name.lower() in _RESULTS)) for column in new]
+        flags = fit.flags(new)
+        return [*predictors, *map(Column, _RESULTS, results), Column("flags", flags, flags == 0, labels=_FLAG_NAMES)]
 
     def _draw(self, fit: LocalFit, target: Path) -> None:
         from matplotlib.figure import Figure
@@ -152,7 +154,7 @@ def _grid(fit: LocalFit, size: int) -> list[Column]:
     """Every combination of evenly spaced values of the predictors."""
     lines = [_steps(axis, *limits, size) for axis, limits in zip(fit.sample.axes, fit.sample.limits, strict=True)]
     return [
-        Column(axis.name, each.ravel())
+        Column(axis.name, each.ravel(), zone=axis.zone)
         for axis, each in zip(fit.sample.axes, np.meshgrid(*lines, indexing="ij"), strict=True)
     ]
 
@@ -169,8 +171,9 @@ def _steps(axis: Axis, low: float, high: float, size: int) -> np.ndarray:
     return values
 
 
-def _listed(name: str, values: np.ndarray) -> list[Any]:
-    if name == "flags":
-        return [FLAG_NAMES[bits] for bits in values]
+def _listed(column: Column) -> list[Any]:
+    values = column.values if column.labels is None else column.labels[column.values]
+    if column.absent is not None:
+        values = np.ma.array(values, mask=column.absent)
     return [item.isoformat() if hasattr(item, "isoformat") else item if item == item else None
             for item in (values.astype("M8[us]") if values.dtype.kind == "M" else values).tolist()]  # fmt: skip

@@ -19,7 +19,7 @@ Robust = Annotated[int | None, Option(metavar="PASSES", help="Passes that take w
 
 
 def _shared_options(
-    file: Annotated[Path, Argument(help="A CSV or Parquet file, or - for CSV on standard input.")],
+    file: Annotated[Path, Argument(help="A CSV, Parquet or Excel file, or - for CSV on standard input.")],
     x: Annotated[
         list[str], Option("-x", metavar="COLUMN", help="A predictor: numbers or dates. loess takes up to four.")
     ],
@@ -44,6 +44,7 @@ def _shared_options(
         Literal["auto", "day-first", "month-first", "never"], Option(help="How the file writes dates.")
     ] = "auto",
     encoding: Annotated[str, Option(help="The file's text encoding.")] = "utf-8",
+    sheet: Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet, if several could serve.")] = None,
 ) -> None:
     """The options of every model's command."""
 

@@ -10,13 +10,15 @@ import shutil
 import sys
 import tempfile
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple, cast
 
 import duckdb
 
-from nearfit.cli.cells import Conventions, Table, read_cells
+from nearfit.cli.cells import Conventions, Role, Table, read_cells
+
+__all__ = ["Conventions", "Role", "Table", "read_table"]
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 100  # lines
@@ -112,14 +114,17 @@ def _explained(path: Path, encoding: str) -> Iterator[None]:
         raise ValueError(f"{path}: {str(problem).splitlines()[0]}") from None
 
 
-def read_table(path: Path, names: Sequence[str], conventions: Conventions, encoding: str) -> Table:
+def read_table(
+    path: Path, wanted: Mapping[str, Role], conventions: Conventions, encoding: str, sheet: str | None = None
+) -> Table:
     """The columns of these names. The path `-` is CSV on standard input."""
+    names, roles = list(wanted), list(wanted.values())
     with contextlib.ExitStack() as stack:
         raw = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
         stack.enter_context(_explained(path, encoding))
         connection = stack.enter_context(connect())
         if path.is_file() and cast(io.BufferedReader, raw).peek(4).startswith(b"PAR1"):
-            return read_cells(connection, _load_parquet(connection, path, names), conventions, "")
+            return read_cells(connection, _load_parquet(connection, path, names), roles, conventions, "")
         text = io.TextIOWrapper(raw, "utf-8-sig" if encoding.lower() == "utf-8" else encoding)
         found, separator = _load_text(connection, text, names, Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        return read_cells(connection, found, conventions, separator)
+        return read_cells(connection, found, roles, conventions, separator)
