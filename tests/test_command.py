@@ -82,7 +82,7 @@ def test_files_as_people_save_them(run, form):
     out, err = run("lwr [odd].csv -x date -y sales --tau 3d --out -")
     result = pd.read_csv(io.StringIO(out))
     np.testing.assert_allclose(result.fit, EXPECTED, rtol=1e-13)
-    assert result.iloc[0, 0] == "2021-03-01"
+    assert result.iloc[0, 0] == ("2021-03-01 02:00:00+02:00" if form == "time zone" else "2021-03-01")
     assert "lwr of" in err
 
 

@@ -1,191 +1,187 @@
-"""Turns a table's cells into numbers and dates. Where they can be read in two ways, it asks rather than guesses.
+"""Decides how to read each column. Where cells can be read in two ways, it asks rather than guesses.
 
-The cells are in the DuckDB table `cells`, as columns c0, c1, …. Users' text never enters a query.
+A column gets the first reading that suits all its cells. That is decided on examples: the first rows, and then any
+later rows that refute the plan. So a file is usually scanned once, and the place of an odd cell changes nothing.
 """
 
-import re
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
 from duckdb import DuckDBPyConnection
 
-from nearfit.data.columns import Column, read_column
+from nearfit.cli import spellings, times
+from nearfit.cli.database import literals
+from nearfit.cli.labels import Labels, read_labels
+from nearfit.cli.source import Field, Reading, Source
+from nearfit.cli.spellings import is_empty, tidy, where
 
-_MISSING = "('', 'na', 'n/a', '#n/a', 'nan', 'nat', 'null', 'none', 'nil', '<na>', '-', '--', '–', '—', '.', '?')"
-
-_TIMES = "", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"
-_DATES = {  # after - / . and , between the parts have become spaces
-    "year-first": ["%Y %m %d", "%Y %m"],
-    "named": ["%d %b %Y", "%b %d %Y", "%d %B %Y", "%B %d %Y", "%b %Y", "%B %Y", "%a %d %b %Y", "%A %B %d %Y"],
-    "day-first": ["%d %m %Y"],
-    "month-first": ["%m %d %Y"],
-}
-_LIKE_A_DATE = re.compile(
-    r"\d{4}([-/]\d|\.\d\d?\.)|\d+([-/.])\d+\2(\d\d|\d{4})\b"
-    r"|(?i:.*\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d\d)"
-)
-_NUMBERS = {  # by decimal mark: what a number looks like, and how it becomes a plain one
-    ".": (r"[-+]?(\d{1,3}((,\d{2,3})*,\d{3}|([ '’]\d{3})+)|\d*)(\.\d*)?([eE][-+]?\d+)?", "translate({}, ', ''’', '')"),
-    ",": (r"[-+]?(\d{1,3}([. '’]\d{3})+|\d*)(,\d*)?([eE][-+]?\d+)?", "translate({}, ',. ''’', '.')"),
-}
-
+FIRST_EXAMPLES = 1000  # rows
+MOST_LABELS = 1_000_000
 
 Role = Literal["number", "predictor", "outcome", "term", "group"]
 
 
 class Conventions(NamedTuple):
     decimal: str | None = None  # "." or ","
-    dates: str = "auto"  # or "day-first", "month-first", "never"
+    dates: str = "auto"  # or "day-first", "month-first", "year-first", "never"
+    empty: tuple[str, ...] = ()  # more spellings of an empty cell
 
 
-class Table(NamedTuple):
-    columns: list[Column]
-    notes: list[str]
+class Choice(NamedTuple):
+    """How one column is read."""
+
+    field: Field
+    reading: Reading
+    rival: Reading | None = None  # suits the examples just as well
+    labels: Labels | None = None
+
+    @property
+    def value(self) -> str:
+        """NULL wherever a cell would change the choice."""
+        return where(f"{self.rival.value} IS NOT NULL", self.reading.value) if self.rival else self.reading.value
+
+    @property
+    def refuted(self) -> str:
+        return _unread(self.field, self.value)
 
 
-class _Reading(NamedTuple):
-    """One way to read a text column."""
-
-    value: str  # an SQL expression
-    unread: int  # how many cells it fails on
+def _unread(field: Field, value: str) -> str:
+    return f"CASE WHEN {value} IS NULL THEN NOT {is_empty(field.text)} END"
 
 
-class _Text:
-    """A column of text."""
+class _Suited(NamedTuple):
+    readings: list[Reading]  # one, or two rivals, or none if the column is text
+    marks: str = ""  # their decimal marks, if they depend on one
 
-    def __init__(self, connection: DuckDBPyConnection, column: str, name: str) -> None:
-        self.connection, self.cell, self.name = connection, column, name
 
-    def one(self, expression: str) -> Any:
-        return self.connection.sql(f"SELECT {expression} FROM cells").fetchall()[0][0]
+class Cells:
+    """The wanted cells of a file, as the view `cells`."""
 
-    def read(self, value: str) -> _Reading:
-        return _Reading(value, self.one(f"count({self.cell}) - count({value})"))
+    def __init__(
+        self, connection: DuckDBPyConnection, source: Source, roles: list[Role], conventions: Conventions
+    ) -> None:
+        self._connection, self._source, self._roles, self._conventions = connection, source, roles, conventions
+        self._labelled: dict[int, Choice] = {}
+        query = source.query
+        if conventions.empty:
+            emptied = (
+                f"if({tidy(field.text)} IN {literals(conventions.empty)}, NULL, c{j}) AS c{j}"
+                for j, field in enumerate(source.fields)
+            )
+            query = f"SELECT * REPLACE ({', '.join(emptied)}) FROM ({query})"
+        connection.execute(f"CREATE VIEW cells AS {query}; CREATE TABLE examples AS FROM cells LIMIT {FIRST_EXAMPLES}")
 
-    def tidy(self) -> None:
-        """Trim the cells, and empty those that spell a missing value."""
-        cell = f"trim(translate({self.cell}, '\u2212\u00a0\u202f\t', '-   '))"
-        self.connection.execute(f"UPDATE cells SET {self.cell} = if(lower({cell}) IN {_MISSING}, NULL, {cell})")
+    def plan(self) -> list[Choice]:
+        """A choice for each column that suits the examples."""
+        suited = [self._suited(field, role) for field, role in zip(self._source.fields, self._roles, strict=True)]
+        proven = {marks for _, marks in suited if len(marks) == 1}
+        plan = []
+        for j, (field, (readings, marks)) in enumerate(zip(self._source.fields, suited, strict=True)):
+            if len(marks) == 2 and len(proven) == 1:  # another column shows the file's decimal mark
+                readings = [readings[marks.index(min(proven))]]
+            elif len(marks) == 2 and self._source.separator != ";" and "," not in "".join(self._examples(field)):
+                # 1.234 is in doubt only where there is some sign of decimal commas.
+                readings = [readings[0]._replace(value=where(f"NOT contains({field.text}, ',')", readings[0].value))]
+            plan.append(Choice(field, *readings) if readings else self._as_labels(j))  # type: ignore[arg-type]
+        return plan
 
-    def first_where(self, condition: str) -> str:
-        query = f"SELECT rowid + 1, {self.cell} FROM cells WHERE {self.cell} IS NOT NULL AND {condition} LIMIT 1"
-        row, cell = self.connection.sql(query).fetchall()[0]
-        return f"{cell!r} in column {self.name!r}, row {row:,},"
+    def learn(self, plan: list[Choice]) -> bool:
+        """Add to the examples some rows that refute the plan, and say whether there were any."""
+        refuted = " OR ".join(choice.refuted for choice in plan)
+        return bool(self._rows(f"INSERT INTO examples FROM cells WHERE {refuted} LIMIT 100")[0][0])
 
-    def all_match(self, pattern: str) -> bool:
-        query = f"SELECT 1 FROM cells WHERE NOT regexp_full_match({self.cell}, '{pattern}') LIMIT 1"
-        return not self.connection.sql(query).fetchall()
+    def settle(self, plan: list[Choice]) -> None:
+        """Refuse a plan that no cell refutes if a rival reads the same cells otherwise."""
+        for field, reading, rival, _ in plan:
+            if rival and (cell := self._first(field, f"{reading.value} <> {rival.value}")):
+                if reading.kind == "number":
+                    raise ValueError(f"{cell} can be read in two ways; pass --decimal . or --decimal ,")
+                raise ValueError(f"{cell} can be read day first or month first; pass --dates day-first or month-first")
 
-    def as_number(self, decimal: str) -> _Reading:
-        pattern, plain = _NUMBERS[decimal]
-        matches = f"""regexp_full_match({self.cell}, '{pattern.replace("'", "''")}')"""
-        return self.read(f"if({matches}, try_cast({plain.format(self.cell)} AS DOUBLE), NULL)")
+    def place(self, row: int) -> str:
+        """In words, of a row counted from 0."""
+        return f"row {self._source.sheet_rows[row]} of the sheet" if self._source.sheet_rows else f"row {row + 1:,}"
 
-    def as_date(self, order: str, year: str = "%Y") -> _Reading:
-        spaced = (
-            rf"regexp_replace(regexp_replace({self.cell}, '^([^:]*)\.([^:]*)\.', '\1 \2 '), '([-/,] *| +)', ' ', 'g')"
+    def _rows(self, query: str) -> list[Any]:
+        return self._connection.execute(query).fetchall()
+
+    def _first(self, field: Field, condition: str) -> str | None:
+        """Names the first cell that meets the condition."""
+        numbered = "SELECT *, row_number() OVER () - 1 AS place FROM cells"
+        for row, text in self._rows(f"SELECT place, {field.text} FROM ({numbered}) WHERE {condition} LIMIT 1"):
+            return f"{text.strip()[:60]!r} in column {field.name!r}, {self.place(row)},"
+        return None
+
+    def _examples(self, field: Field) -> list[str]:
+        query = f"SELECT {tidy(field.text)} FROM examples WHERE NOT {is_empty(field.text)}"
+        return [text for (text,) in self._rows(query)]
+
+    def _share_read(self, field: Field, reading: Reading, table: str = "examples", weight: str = "1") -> float:
+        query = f"SELECT sum(({reading.value} IS NOT NULL)::INT * {weight}) / sum({weight}) FROM {table}"
+        return float(self._rows(f"{query} WHERE NOT {is_empty(field.text)}")[0][0] or 0)
+
+    def _refusal(self, field: Field, reading: Reading) -> ValueError:
+        wanted = "a number" if reading.kind == "number" else f"a {reading.kind} like the others"
+        return ValueError(f"{self._first(field, _unread(field, reading.value))} is not {wanted}{reading.remedy}")
+
+    def _numbers(self, field: Field) -> dict[str, Reading]:
+        """By decimal mark."""
+        examples = self._examples(field)
+        return {mark: spellings.marked_number(field, mark, examples) for mark in self._conventions.decimal or ".,"}
+
+    def _times(self, field: Field, role: Role) -> list[Reading]:
+        asked, examples = self._conventions.dates, self._examples(field)
+        if role not in ("predictor", "term") or asked == "never":
+            return []
+        orders = ["plain", *(["day-first", "month-first"] if asked == "auto" else [asked])]
+        readings = [times.dates(field.text, examples, order) for order in orders]
+        return list(dict.fromkeys(filter(None, [*readings, times.durations(field.text, examples)])))
+
+    def _suited(self, field: Field, role: Role) -> _Suited:
+        """The first readings that suit all the examples."""
+
+        def suits(reading: Reading) -> bool:
+            return self._share_read(field, reading) == 1
+
+        if role == "group":
+            return _Suited([])
+        may_be_times, examples = role in ("predictor", "term"), self._examples(field)
+        if not examples:
+            return _Suited([Reading(field.stored.kind if field.stored else "number", "NULL::BIGINT")])
+        compact = may_be_times and self._conventions.dates != "never" and times.compact_dates(field.text, examples)
+        if compact and (share := self._share_read(field, compact)) > 0.5:
+            if share < 1:  # one mistyped date must not turn the others into plain numbers
+                raise self._refusal(field, compact)
+            return _Suited([compact])
+        if field.stored and (may_be_times or field.stored.kind == "number"):
+            if not suits(field.stored):
+                raise self._refusal(field, field.stored)
+            return _Suited([field.stored])
+        plain = spellings.plain_numbers(field)
+        if found := next(filter(suits, plain), None):
+            return _Suited([found])
+        numbers = self._numbers(field)
+        if marked := {mark: reading for mark, reading in numbers.items() if suits(reading)}:
+            return _Suited(list(marked.values()), "".join(marked))
+        dated = self._times(field, role)
+        if (suited := list(filter(suits, dated))) or role in ("outcome", "term"):
+            return _Suited(suited[:2])
+        raise self._refusal(
+            field, max([*dated, *numbers.values(), plain[1]], key=lambda each: self._share_read(field, each))
         )
-        formats = [date.replace("%Y", year) + time for time in _TIMES for date in _DATES[order]]
-        value = f"try_strptime({spaced}, {formats})"
-        if order == "year-first":
-            value = f"coalesce(try_cast({self.cell} AS TIMESTAMPTZ)::TIMESTAMP, {value})"
-        return self.read(f"if(year({value}) >= 1000, {value}, NULL)")
 
-
-def _dates(text: _Text, conventions: Conventions, notes: list[str]) -> _Reading | None:
-    """The best reading as dates, which may still fail on some cells, or None if the cells look nothing like dates."""
-    first = text.connection.sql(f"SELECT {text.cell} FROM cells WHERE {text.cell} IS NOT NULL LIMIT 1").fetchall()
-    if conventions.dates == "never" or not first:
-        return None
-    if text.all_match(r"(1[6-9]|2[01])\d{6}"):
-        compact = text.read(f"try_strptime({text.cell}, '%Y%m%d')")
-        if not compact.unread:
-            notes.append(f"{text.name} holds dates written as YYYYMMDD; pass --dates never if they are numbers")
-            return compact
-    if not _LIKE_A_DATE.match(first[0][0]):
-        return None
-    if first[0][0][:4].isdigit():
-        return text.as_date("year-first")
-    orders = ["named", *(order for order in ("day-first", "month-first") if conventions.dates in ("auto", order))]
-    readings = {(order, year): text.as_date(order, year) for year in ("%Y", "%y") for order in orders}
-    (order, year), best = min(readings.items(), key=lambda each: each[1].unread)
-    rival = readings.get(("month-first", year), best)
-    if order == "day-first" and not rival.unread and text.one(f"bool_or({best.value} <> {rival.value})"):
-        where = text.first_where(f"{best.value} <> {rival.value}")
-        raise ValueError(f"{where} can be read day first or month first; pass --dates day-first or month-first")
-    # Two-digit years fall from 1969 to 2068. Those far ahead may as well lie a century back.
-    if year == "%y" and text.one(f"bool_or({(ahead := f'{best.value} > current_date + INTERVAL 10 YEAR')})"):
-        raise ValueError(f"{text.first_where(ahead)} could be in either century; save the years with four digits")
-    return best
-
-
-def _numbers(texts: list[_Text], conventions: Conventions, separator: str) -> list[_Reading]:
-    """One decimal mark serves all the columns."""
-    marks = [conventions.decimal] if conventions.decimal else list(_NUMBERS)
-    readings = [[text.as_number(mark) for text in texts] for mark in marks]
-    readings.sort(key=lambda each: sum(reading.unread for reading in each))
-    if not any(reading.unread for reading in readings[-1]):
-        for text, point, comma in zip(texts, readings[0], readings[-1], strict=True):
-            # 1.234 is doubtful only in the files of places that write decimal commas.
-            differs = f"{point.value} <> {comma.value} AND ({separator == ';'} OR contains({text.cell}, ','))"
-            if text.one(f"bool_or({differs})"):
-                raise ValueError(
-                    f"{text.first_where(differs)} can be read in two ways; pass --decimal . or --decimal ,"
-                )
-    return readings[0]
-
-
-def _filled(array: Any) -> Any:
-    """DuckDB leaves anything at all behind a mask."""
-    return array.filled(np.nan) if np.ma.isMaskedArray(array) and array.dtype.kind == "f" else array
-
-
-def _labelled(cells: Any, name: str) -> Column:
-    absent = np.ma.getmaskarray(cells)
-    codes = np.zeros(cells.size, np.int32)
-    labels, codes[~absent] = np.unique(np.ma.compressed(cells), return_inverse=True)
-    return Column(name, codes, absent if absent.any() else None, labels=labels)
-
-
-def read_cells(
-    connection: DuckDBPyConnection, names: list[str], roles: list[Role], conventions: Conventions, separator: str
-) -> Table:
-    kinds = [str(kind) for kind in connection.table("cells").types]
-    notes: list[str] = []
-    numbers = []
-    texts = {j: _Text(connection, f"c{j}", name) for j, name in enumerate(names) if kinds[j] == "VARCHAR"}
-    readings: dict[int, _Reading] = {}
-    for j, text in texts.items():
-        if roles[j] == "group":
-            continue
-        text.tidy()
-        if roles[j] in ("predictor", "term") and (dated := _dates(text, conventions, notes)):
-            readings[j] = dated
-        elif text.all_match(r"-?\d{1,19}") and not (whole := text.read(f"try_cast(c{j} AS BIGINT)")).unread:
-            readings[j] = whole
-        elif text.all_match("(?i)true|false"):
-            readings[j] = text.read(f"c{j}::BOOLEAN")
-        elif roles[j] in ("number", "predictor") or text.one(f"count(try_cast(c{j} AS DOUBLE)) * 2 > count(c{j})"):
-            numbers.append(j)
-    readings |= zip(numbers, _numbers([texts[j] for j in numbers], conventions, separator), strict=True)
-    for j, reading in readings.items():
-        if reading.unread:
-            wanted = "a number" if j in numbers else "a date like the others"
-            raise ValueError(f"{texts[j].first_where(f'{reading.value} IS NULL')} is not {wanted}")
-
-    labelled = [j for j, role in enumerate(roles) if j not in readings and (role == "group" or j in texts)]
-    values = [
-        readings[j].value if j in readings else f"trim(c{j}::VARCHAR)" if j in labelled else f"c{j}"
-        for j in range(len(names))
-    ]
-    arrays = connection.sql(
-        f"SELECT {', '.join(f'{value} AS v{j}' for j, value in enumerate(values))} FROM cells"
-    ).fetchnumpy()
-    columns = [
-        _labelled(array, names[j]) if j in labelled else read_column(_filled(array), names[j])
-        for j, array in enumerate(arrays.values())
-    ]
-    for column in columns:
-        if column.values.dtype.kind == "f" and (infinite := np.isinf(column.values)).any():
-            raise ValueError(f"column {column.name!r} has an infinite value in row {infinite.argmax() + 1:,}")
-    return Table(columns, notes)
+    def _as_labels(self, j: int) -> Choice:
+        """Unlike the other readings, this one takes a pass over the whole file."""
+        if j in self._labelled:
+            return self._labelled[j]
+        field, role, tally = self._source.fields[j], self._roles[j], f"tally{j}"
+        self._rows(f"CREATE TABLE {tally} AS SELECT COLUMNS('^[cn]{j}$'), count(*) AS size FROM cells GROUP BY ALL")
+        for reading in [*self._numbers(field).values(), *self._times(field, role)] if role == "term" else ():
+            if self._share_read(field, reading, tally, "size") > 0.5:
+                raise self._refusal(field, reading)
+        texts = f"SELECT DISTINCT coalesce({field.text}, '') FROM {tally}"
+        if self._rows(f"SELECT count(*) FROM ({texts})")[0][0] > MOST_LABELS:
+            raise ValueError(f"column {field.name!r} has over {MOST_LABELS:,} different labels")
+        self._rows(f"CREATE TYPE spelling{j} AS ENUM ({texts} UNION SELECT '')")
+        labels = read_labels(self._rows(f"SELECT enum_range(NULL::spelling{j})")[0][0], two_classes=role == "outcome")
+        reading = Reading("label", f"enum_code(coalesce({field.text}, '')::spelling{j})")
+        return self._labelled.setdefault(j, Choice(field, reading, labels=labels))

@@ -1,130 +1,140 @@
-"""Reads the named columns of a CSV or Parquet file."""
+"""Reads the wanted columns of a CSV, Parquet or Excel file."""
 
+import codecs
 import contextlib
-import csv
-import difflib
-import glob
-import io
-import itertools
 import shutil
 import sys
 import tempfile
-import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import duckdb
+import numpy as np
 
-from nearfit.cli.cells import Conventions, Role, Table, read_cells
+from nearfit.cli.cells import Cells, Choice, Conventions, Role
+from nearfit.cli.database import connect
+from nearfit.cli.delimited import Delimited
+from nearfit.cli.source import Source
+from nearfit.cli.spellings import is_empty
+from nearfit.data.columns import Column
 
 __all__ = ["Conventions", "Role", "Table", "read_table"]
 
-_SEPARATORS = ",;\t|"
-_HEADER_WITHIN = 100  # lines
+_WORKBOOK_SIGNS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_REFUTED = "a cell refutes the plan"
 
 
-def connect() -> duckdb.DuckDBPyConnection:
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-    connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    return connection
-
-
-def _plain(name: str) -> str:
-    letters = unicodedata.normalize("NFKD", name.casefold().replace("_", " "))
-    return " ".join("".join(letter for letter in letters if not unicodedata.combining(letter)).split())
-
-
-def _position(name: str, header: Sequence[str]) -> int:
-    """The column of that name, or else of that name in another case, spacing or accent."""
-    found = [j for j, cell in enumerate(header) if cell == name]
-    found = found or [j for j, cell in enumerate(header) if _plain(cell) == _plain(name)]
-    if len(found) > 1:
-        raise ValueError(f"{len(found)} columns are named {name!r}; rename all but one")
-    if not found:
-        nearest = difflib.get_close_matches(name, header, 12, 0)
-        raise ValueError(f"there is no column {name!r}; the nearest names are {', '.join(map(repr, nearest))}")
-    return found[0]
-
-
-class _Header(NamedTuple):
-    cells: list[str]
-    separator: str
-    lines: int  # up to its end
-
-
-def _find_header(lines: list[str], names: Sequence[str]) -> _Header:
-    """The first row that holds most of the names, under any separator. Titles above it do not."""
-    wanted, rows = set(map(_plain, names)), []
-    for separator in _SEPARATORS:
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        with contextlib.suppress(csv.Error):
-            rows += [
-                _Header([cell.strip() for cell in cells], separator, reader.line_num) for cells in reader if any(cells)
-            ]
-    if not rows:
-        raise ValueError("the file is empty")
-    return max(
-        rows,
-        key=lambda row: (len(wanted & set(map(_plain, row.cells))), len(row.cells) > 1, -row.lines, len(row.cells)),
-    )
-
-
-def _load_text(
-    connection: duckdb.DuckDBPyConnection, text: IO[str], names: Sequence[str], folder: Path
-) -> tuple[list[str], str]:
-    lines = list(itertools.islice(text, _HEADER_WITHIN))
-    header = _find_header(lines, names)
-    positions = [_position(name, header.cells) for name in names]
-    with (folder / "rows").open("w", encoding="utf-8", newline="") as rows:
-        rows.write("\n" * header.lines + "".join(lines[header.lines :]))  # keeps DuckDB's line numbers true
-        shutil.copyfileobj(text, rows, 1 << 20)
-    width = len(header.cells)
-    fields = [f"f{j}" for j in range(width + 1)]  # one more, to notice rows that are too long
-    chosen = ", ".join(f"f{position} AS c{j}" for j, position in enumerate(positions))
-    connection.execute(
-        f"""CREATE TABLE cells AS SELECT {chosen}, nullif(trim(f{width}), '') AS extra
-        FROM read_csv($path, columns = {dict.fromkeys(fields, "VARCHAR")}, delim = $separator, header = false,
-            quote = '"', escape = '"',
-            auto_detect = false, null_padding = true, strict_mode = false, parallel = false)
-        WHERE trim(concat({", ".join(fields)}), ' \t') <> ''""",
-        {"path": glob.escape(str(folder / "rows")), "separator": header.separator},
-    )
-    if long := connection.sql("SELECT rowid + 1, extra FROM cells WHERE extra IS NOT NULL LIMIT 1").fetchall():
-        raise ValueError(f"row {long[0][0]:,} has more cells than the header, such as {long[0][1]!r}")
-    return [header.cells[position] for position in positions], header.separator
-
-
-def _load_parquet(connection: duckdb.DuckDBPyConnection, path: Path, names: Sequence[str]) -> list[str]:
-    source = connection.read_parquet(glob.escape(str(path.resolve())), hive_partitioning=False)
-    positions = [_position(name, source.columns) for name in names]
-    source.project(", ".join(f"#{position + 1} AS c{j}" for j, position in enumerate(positions))).create("cells")
-    return [source.columns[position] for position in positions]
-
-
-@contextlib.contextmanager
-def _explained(path: Path, encoding: str) -> Iterator[None]:
-    try:
-        yield
-    except UnicodeError:
-        raise ValueError(f"{path} is not {encoding} text or Parquet; name its encoding with --encoding") from None
-    except LookupError:
-        raise ValueError(f"--encoding {encoding} is not a known encoding") from None
-    except (ValueError, duckdb.Error) as problem:
-        raise ValueError(f"{path}: {str(problem).splitlines()[0]}") from None
+class Table(NamedTuple):
+    columns: list[Column]
+    notes: list[str]
 
 
 def read_table(
     path: Path, wanted: Mapping[str, Role], conventions: Conventions, encoding: str, sheet: str | None = None
 ) -> Table:
-    """The columns of these names. The path `-` is CSV on standard input."""
+    """The wanted columns, in that order. The path `-` is standard input."""
     names, roles = list(wanted), list(wanted.values())
-    with contextlib.ExitStack() as stack:
-        raw = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
-        stack.enter_context(_explained(path, encoding))
-        connection = stack.enter_context(connect())
-        if path.is_file() and cast(io.BufferedReader, raw).peek(4).startswith(b"PAR1"):
-            return read_cells(connection, _load_parquet(connection, path, names), roles, conventions, "")
-        text = io.TextIOWrapper(raw, "utf-8-sig" if encoding.lower() == "utf-8" else encoding)
-        found, separator = _load_text(connection, text, names, Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        return read_cells(connection, found, roles, conventions, separator)
+
+    def read(source: Source) -> Table:
+        with connect() as connection:
+            return _fetch(connection, Cells(connection, source, roles, conventions))
+
+    with _explained(path, encoding), tempfile.TemporaryDirectory(prefix="nearfit") as scratch:
+        folder = Path(scratch)
+        file = _on_disk(path, folder)
+        with file.open("rb") as raw:
+            sign = raw.read(4)
+        if sign == b"PAR1":
+            from nearfit.cli.parquet import open_parquet
+
+            return read(open_parquet(file, names))
+        if sign in _WORKBOOK_SIGNS:
+            from nearfit.cli.workbook import open_workbook
+
+            return read(open_workbook(file, names, sheet, folder))
+        text = Delimited(_in_utf8(file, encoding, folder), names)
+        if text.looks_regular:
+            with contextlib.suppress(duckdb.InvalidInputException, duckdb.NotImplementedException):
+                return read(text.in_place())
+        return read(text.repaired(folder))
+
+
+@contextlib.contextmanager
+def _explained(path: Path, encoding: str) -> Iterator[None]:
+    name = "standard input" if str(path) == "-" else path
+    try:
+        yield
+    except UnicodeError:
+        raise ValueError(
+            f"{name} is not {encoding} text, Parquet or Excel; name its encoding with --encoding"
+        ) from None
+    except (ValueError, duckdb.Error) as problem:
+        raise ValueError(f"{name}: {str(problem).splitlines()[0]}") from None
+    except OSError as problem:
+        if problem.filename:
+            raise
+        raise OSError(problem.errno, problem.strerror, f"copying {name} to {tempfile.gettempdir()}") from None
+
+
+def _on_disk(path: Path, folder: Path) -> Path:
+    """A pipe can be read only once."""
+    if str(path) != "-" and path.is_file():
+        return path
+    pipe = contextlib.nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb")
+    with pipe as source, (folder / "piped").open("wb") as copy:
+        shutil.copyfileobj(source, copy)
+    return folder / "piped"
+
+
+def _in_utf8(path: Path, encoding: str, folder: Path) -> Path:
+    try:
+        if codecs.lookup(encoding).name == "utf-8":
+            return path
+        with path.open(encoding=encoding) as text, (folder / "decoded").open("w", encoding="utf-8") as copy:
+            shutil.copyfileobj(text, copy)
+    except LookupError:
+        raise ValueError(f"--encoding {encoding} is not a known encoding") from None
+    return folder / "decoded"
+
+
+def _fetch(connection: duckdb.DuckDBPyConnection, cells: Cells) -> Table:
+    while True:
+        plan = cells.plan()
+        values = (
+            f"coalesce({choice.value}, if({is_empty(choice.field.text)}, NULL, error('{_REFUTED}'))) AS v{j}"
+            for j, choice in enumerate(plan)
+        )
+        try:
+            arrays = connection.execute(f"SELECT {', '.join(values)} FROM cells").fetchnumpy()
+            break
+        except duckdb.InvalidInputException as problem:
+            if _REFUTED not in str(problem) or not cells.learn(plan):
+                raise
+    cells.settle(plan)
+    columns = [_column(choice, array) for choice, array in zip(plan, arrays.values(), strict=True)]
+    for column in columns:
+        if column.values.dtype.kind == "f" and (infinite := np.isinf(column.values)).any():
+            raise ValueError(f"column {column.name!r} has an infinite value in {cells.place(int(infinite.argmax()))}")
+    notes = [
+        f"column {field.name!r} {note}"
+        for field, reading, _, labels in plan
+        for note in (labels.notes if labels else [reading.note])
+        if note
+    ]
+    return Table(columns, notes)
+
+
+def _column(choice: Choice, fetched: Any) -> Column:
+    field, reading, _, labels = choice
+    if labels:
+        codes = labels.codes[fetched]
+        return Column(field.name, codes.clip(0), codes < 0 if (codes < 0).any() else None, labels=labels.names)
+    if reading.kind != "number":
+        ticks = np.ma.filled(fetched, np.iinfo(np.int64).min)  # which is NaT
+        return Column(
+            field.name, ticks.view(f"{'M' if reading.kind == 'date' else 'm'}8[{reading.unit}]"), zone=reading.zone
+        )
+    if fetched.dtype.kind == "f" or not np.ma.is_masked(fetched):
+        return Column(field.name, np.ma.filled(fetched, np.nan))
+    return Column(field.name, fetched.filled(0), fetched.mask)

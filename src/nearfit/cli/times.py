@@ -1,0 +1,147 @@
+"""How people write dates and durations, as SQL expressions on a cell's text.
+
+The examples of a column show which layouts it uses, and DuckDB's `strptime` reads the cells that have those layouts.
+"""
+
+import calendar
+import datetime as dt
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from nearfit.cli.database import literal
+from nearfit.cli.source import Reading
+from nearfit.cli.spellings import tidy, where
+
+_MOST_LAYOUTS = 60
+_WORDS = (
+    {"sept": "%bt"}
+    | {name.lower(): "%B" for name in calendar.month_name}
+    | {name.lower(): "%b" for name in calendar.month_abbr}
+    | {name.lower(): "%A" for name in calendar.day_name}
+    | {name.lower(): "%a" for name in calendar.day_abbr}
+    | {word: word for word in ("st", "nd", "rd", "th", "of", "at", "T")}
+)
+_ZONE_HOURS = {  # CST, IST and BST each stand for several zones
+    **{"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9},
+    **{"AEST": 10, "AEDT": 11, "EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7},
+}
+_CLOCK = re.compile(
+    r"(?<![\d:])\d\d?:\d\d(?P<seconds>:\d\d(?P<fraction>[.,]\d{1,9})?)?(?P<half> ?[AaPp][Mm])?"
+    rf"(?P<zone> ?(?P<name>{'|'.join(_ZONE_HOURS)})?(?P<offset>[-+][01]\d(:?[0-5]\d)?)?)(?![\w:])",
+    re.ASCII,
+)
+_COMPACT = re.compile(r"(1[6-9]|2[01])\d\d(?P<date>\d\d(\d\d)?)(?P<mark>[T _]?)(?P<time>(\d\d){0,3})", re.ASCII)
+# strptime puts two-digit years from 1969 to 2068. Those far ahead may as well lie a century back.
+_SHORT_YEARS = "|".join(f"{year % 100:02}" for year in range(1969, dt.date.today().year + 11))
+_SHAPES = {"Y": r"\d{4}", "y": f"(?:{_SHORT_YEARS})", "f": r"\d{1,6}", "n": r"\d{7,9}"} | dict.fromkeys(
+    "aAbBp", "[A-Za-z]+"
+)
+
+
+class _Layout(NamedTuple):
+    format: str
+    offset: int | None = None  # minutes ahead of UTC
+
+
+def _clock_layout(clock: re.Match[str]) -> _Layout:
+    format = ("%I:%M" if clock["half"] else "%H:%M") + ":%S" * bool(clock["seconds"])
+    if fraction := clock["fraction"]:
+        format += fraction[0] + ("%n" if len(fraction) > 7 else "%f")
+    format += (clock["half"][:-2] + "%p" if clock["half"] else "") + clock["zone"]
+    if clock["offset"]:
+        shift = dt.datetime.strptime(clock["offset"].replace(":", "").ljust(5, "0"), "%z").utcoffset()
+        return _Layout(format, (shift or dt.timedelta()) // dt.timedelta(minutes=1))
+    return _Layout(format, 60 * _ZONE_HOURS[clock["name"]] if clock["name"] else None)
+
+
+def _number_roles(date: str, order: str) -> str:
+    """What each number in a date stands for, as strptime's letters; nothing if the date is not in this order."""
+    shape = "".join("Y" if len(number) == 4 else "n" if len(number) < 3 else "?" for number in re.findall(r"\d+", date))
+    if "%b" in date.lower():  # a month's name leaves no doubt. Spreadsheets write a month as Jan-24.
+        return {"nY": "dY", "Yn": "Yd", "Y": "Y", "nn": "dy", "n": "y" * date.startswith("%b-")}.get(shape, "")
+    orders = {
+        "plain": {"Ynn": "Ymd", "Yn": "Ym", "nY": "mY"},
+        "year-first": {"nnn": "ymd"},
+        "day-first": {"nnY": "dmY", "nnn": "dmy"},
+        "month-first": {"nnY": "mdY", "nnn": "mdy"},
+    }
+    return "" if re.fullmatch(r"\d+[., ]\d+", date) else orders[order].get(shape, "")
+
+
+def _layout(example: str, order: str) -> _Layout | None:
+    clock = _CLOCK.search(example)
+    date = example.replace(clock[0], "@") if clock else example
+    if len(example) > 60 or not re.fullmatch(r"[-/., A-Za-z0-9]+(@ \d{4}|@)?", date) or (not clock and "@" in date):
+        return None
+    date = re.sub("[A-Za-z]+", lambda word: _WORDS.get(word[0]) or _WORDS.get(word[0].lower(), "?"), date)
+    if "?" in date or not (roles := _number_roles(date, order)):
+        return None
+    format = re.sub(r"\d+", "%{}", date).format(*roles)
+    time = _clock_layout(clock) if clock else _Layout("")
+    return time._replace(format=format.replace("@", time.format))
+
+
+def _by_layouts(text: str, layouts: list[_Layout], digits: str) -> Reading:
+    """strptime alone would take 24 for a four-digit year, and "epoch" for a date, so each cell's shape is checked."""
+    unit = "ns" if any("%n" in layout.format for layout in layouts) else "us"
+    parts = []
+    for each in text, tidy(text):
+        for format, offset in layouts:
+            shape = re.sub("%(.)", lambda letter: _SHAPES.get(letter[1], digits), re.sub("([.+])", r"[\1]", format))
+            shift = (offset or 0) * 60 * {"us": 10**6, "ns": 10**9}[unit]
+            value = f"epoch_{unit}(try_strptime({each}, {literal(format)})) - ({shift})"
+            parts.append(where(f"regexp_full_match({each}, {literal(shape)})", value))
+    return Reading("date", f"coalesce({', '.join(parts)})", unit)
+
+
+def dates(text: str, examples: list[str], order: str) -> Reading | None:
+    """`order` is "plain", for dates that show their own, or "day-first", "month-first" or "year-first"."""
+    counts = Counter(filter(None, (_layout(example, order) for example in examples)))
+    if not counts:
+        return None
+    # A time without a zone has no place among times with one.
+    zoned = 2 * sum(count for layout, count in counts.items() if layout.offset is not None) > counts.total()
+    layouts = [layout for layout, _ in counts.most_common(_MOST_LAYOUTS) if (layout.offset is not None) == zoned]
+    reading, offsets = _by_layouts(text, layouts, r"\d\d?"), {layout.offset or 0 for layout in layouts}
+    notes = ["has several offsets from UTC, so its times are written in UTC"] * (len(offsets) > 1)
+    if zoned:
+        zone = str(dt.timezone(dt.timedelta(minutes=offsets.pop() if len(offsets) == 1 else 0)))
+        reading = reading._replace(zone=zone.removeprefix("UTC") or "UTC")
+    if short := [layout.format for layout in layouts if "%y" in layout.format]:
+        reading = reading._replace(remedy="; if its century is in doubt, save the years with four digits")
+        if order != "year-first" and re.match("%[dm][-/.]%[dm]", short[0]):
+            notes.append("has two-digit years, taken to come last; pass --dates year-first if they come first")
+    return reading._replace(note=", and ".join(notes))
+
+
+def compact_dates(text: str, examples: list[str]) -> Reading | None:
+    """Such as 19580329, in the commonest length among the examples."""
+    formats = Counter(
+        "%Y%m%d"[: len(match["date"]) + 2] + match["mark"] + "%H%M%S"[: len(match["time"])] + ".0" * (bare != example)
+        for example in examples
+        if (match := _COMPACT.fullmatch(bare := example.removesuffix(".0")))
+    )
+    if not formats:
+        return None
+    format = formats.most_common(1)[0][0].removesuffix(".0")
+    spelled = format.replace("%Y", "YYYY").replace("%m", "MM").replace("%d", "DD").replace("%H%M%S", "hhmmss")
+    spelled = spelled.replace("%H", "hh").replace("%M", "mm")
+    reading = _by_layouts(text, [_Layout(format), _Layout(format + ".0")], r"\d\d")
+    remedy = "; pass --dates never if they are numbers"
+    century = f"regexp_matches({text}, '^[^0-9-]*(1[6-9]|2[01])')"
+    return reading._replace(
+        value=where(century, reading.value), note=f"holds dates written as {spelled}{remedy}", remedy=remedy
+    )
+
+
+def durations(text: str, examples: list[str]) -> Reading | None:
+    """Such as 36:00:00, or `1 days 12:00:00` from pandas. A time of day counts from midnight."""
+    pattern = r"(?:(-?\d{1,6}) days?(?:,? \+?|$))?(-?\d{1,9}:\d\d(?::\d\d(?:\.\d+)?)?)?"
+    matching = [example for example in examples if re.fullmatch(pattern, example)]
+    if not any(":" in example for example in matching):
+        return None
+    days, clock = (f"regexp_extract({tidy(text)}, '^{pattern}$', {group})" for group in (1, 2))
+    value = f"epoch_us(try_cast(if({days} = '', '', {days} || ' days ') || {clock} AS INTERVAL))"
+    short = any(example.count(":") == 1 for example in matching)
+    return Reading("duration", value, note="holds times such as 12:30, which are read as hours and minutes" * short)

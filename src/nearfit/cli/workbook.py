@@ -1,0 +1,79 @@
+"""Excel and OpenDocument workbooks."""
+
+import contextlib
+import datetime as dt
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import python_calamine as calamine
+
+from nearfit.cli.headers import HEADER_WITHIN, Header, find_header, names_held, position
+from nearfit.cli.source import Field, Source, scan_rows
+
+
+def _text(cell: Any) -> str:
+    match cell:
+        case bool():
+            return str(cell).upper()
+        case float():
+            return repr(cell).removesuffix(".0")
+        case dt.datetime():
+            return str(cell).removesuffix(" 00:00:00")
+        case calamine.CellError():
+            return cell.value
+    return str(cell)
+
+
+def _choose_header(book: calamine.CalamineWorkbook, names: Sequence[str], sheet: str | None) -> Header:
+    """Of the named sheet, or else of the only visible one that has the columns."""
+    if sheet is None:
+        shown = calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible
+        titles = [each.name for each in book.sheets_metadata if (each.typ, each.visible) == shown]
+    else:
+        titles = [book.sheet_names[position(sheet, book.sheet_names, "sheet")]]
+    rows = [
+        Header([_text(cell).strip() for cell in cells], end, title)
+        for title in titles
+        for end, cells in enumerate(book.get_sheet_by_name(title).to_python(False, HEADER_WITHIN), 1)
+    ]
+    complete = dict.fromkeys(row.origin for row in rows if names_held(row, names) == len(names))
+    if len(complete) > 1:
+        raise ValueError(f"the sheets {', '.join(map(repr, complete))} all have these columns; choose with --sheet")
+    return find_header(rows, names)
+
+
+def _rows(sheet: calamine.CalamineSheet, header: Header) -> dict[int, list[Any]]:
+    """The rows below the header that hold anything, by their number in the sheet."""
+    rows: list[list[Any]] = sheet.to_python(False, preserve_errors=True)
+    # A cell that is merged down a column, as group labels often are, is stored in its top row alone.
+    with contextlib.suppress(calamine.MergedCellsNotSupported):
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+            for cells in rows[top + 1 : bottom + 1] if top >= header.end and left < len(header.cells) else ():
+                cells[left] = rows[top][left]
+    below = enumerate(rows[header.end :], header.end + 1)
+    return {number: cells for number, cells in below if any(_text(cell).strip() for cell in cells)}
+
+
+def open_workbook(path: Path, names: Sequence[str], sheet: str | None, folder: Path) -> Source:
+    try:
+        with path.open("rb") as file, calamine.CalamineWorkbook.from_filelike(file) as book:  # whatever its name says
+            header = _choose_header(book, names, sheet)
+            places = [position(name, header.cells) for name in names]
+            rows = _rows(book.get_sheet_by_name(header.origin), header)
+    except calamine.CalamineError as problem:
+        raise ValueError(f"it cannot be read as a workbook: {problem}") from None
+
+    def written(number: int, place: int) -> tuple[str, int]:
+        cell = rows[number][place]
+        if isinstance(cell, calamine.CellError) and cell.value != "#N/A":  # or it could pass for a label
+            raise ValueError(f"column {header.cells[place]!r} has the error {cell.value} in row {number} of the sheet")
+        return _text(cell), int(type(cell) in (int, float))
+
+    columns = [f"{part}{j}" for j in range(len(places)) for part in "cn"]
+    query = scan_rows(([part for place in places for part in written(row, place)] for row in rows), columns, folder)
+    fields = [
+        Field(header.cells[place], f"c{j}", stored_number=f"if(n{j} = '1', try_cast(c{j} AS DOUBLE), NULL)")
+        for j, place in enumerate(places)
+    ]
+    return Source(query, fields, sheet_rows=list(rows))
