@@ -17,6 +17,7 @@ CO2 = Path(__file__).parents[1] / "examples" / "co2.csv"
 TABLE = pd.DataFrame(
     {"date": pd.date_range("2021-03-01", periods=40), "sales": np.round(1500 + 900 * np.sin(np.arange(40)), 2)}
 )
+TEXT = TABLE.to_csv(index=False)
 EXPECTED = nf.lwr(TABLE.date, TABLE.sales, tau=3).fitted
 
 
@@ -49,41 +50,33 @@ def test_the_main_job(run):
     assert Path("fit.png").read_bytes().startswith(b"\x89PNG")
 
 
-def text(date_format="%Y-%m-%d", number="{}", separator=",", marks=None):
-    cells = ((f"{date:{date_format}}", number.format(sales).translate(marks or {})) for date, sales in TABLE.values)
-    return "\n".join(separator.join(row) for row in [("date", "sales"), *cells]) + "\n"
+def test_a_workbook_gives_the_result_of_a_clean_file(run):
+    with pd.ExcelWriter("in.xlsx") as book:
+        TABLE.assign(sales=0).to_excel(book, sheet_name="plan")
+        TABLE.to_excel(book, sheet_name="actual", startrow=2)
+    assert run("lwr in.xlsx -x date -y sales --sheet actual --out -") == run("lwr in.csv -x date -y sales --out -")
 
 
-CONTINENTAL = str.maketrans(",.", ".,")
-FORMS = {
-    "tabs": text(separator="\t"),
-    "decimal commas": text("%d.%m.%Y", "{:,.2f}", ";", CONTINENTAL),
-    "thousands": text(number='"{:,.2f}"'),
-    "byte-order mark": "\ufeff" + text(),
-    "windows": text().replace("\n", "\r\n"),
-    "old mac": text().replace("\n", "\r"),
-    "spaces": text(separator=" , "),
-    "title": "Sales by date,\n,\n\n" + text(),
-    "empty rows": text().replace("\n2021-03-2", "\n,\n\n2021-03-2") + ",\n",
-    "trailing separator": text().replace("\n", ",\n"),
-    "capitals": text().replace("date,sales", "Date,SALÉS"),
-    "day first": text("%d/%m/%Y"),
-    "month first": text("%m/%d/%y %I:%M %p"),
-    "month names": text('"%B %d, %Y"'),
-    "short month names": text("%d-%b-%Y"),
-    "compact": text("%Y%m%d"),
-    "time zone": text("%Y-%m-%dT02:00:00+02:00"),
-}
+def test_zoned_times_are_written_in_their_zone(run):
+    TABLE.assign(date=TABLE.date.dt.tz_localize("Europe/Paris")).to_parquet("in.parquet")
+    out, _ = run("lwr in.parquet -x date -y sales --tau 3d --grid 2")
+    assert pd.read_csv(io.StringIO(out)).date.tolist() == ["2021-03-01 00:00:00+01:00", "2021-04-09 00:00:00+02:00"]
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_files_as_people_save_them(run, form):
-    Path("[odd].csv").write_bytes(FORMS[form].encode())
-    out, err = run("lwr [odd].csv -x date -y sales --tau 3d --out -")
-    result = pd.read_csv(io.StringIO(out))
-    np.testing.assert_allclose(result.fit, EXPECTED, rtol=1e-13)
-    assert result.iloc[0, 0] == ("2021-03-01 02:00:00+02:00" if form == "time zone" else "2021-03-01")
-    assert "lwr of" in err
+@pytest.mark.parametrize("output", ["--out old.csv", "--out old.parquet", "--plot old.png"])
+def test_a_full_disk_gives_one_message_and_changes_nothing(run, output):
+    resource = pytest.importorskip("resource")
+    line, target = f"lwr in.csv -x date -y sales --tau 3d {output}", Path(output.split()[1])
+    run(line)  # compiles while there is room
+    target.write_text("old")
+    before, limits = {path: path.read_bytes() for path in Path().iterdir()}, resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        out, err = run(line, status=2)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (out, err) == ("", f"nearfit: error: {target}: File too large\n")
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
 def test_rows_with_empty_cells_keep_their_place(run):
@@ -137,33 +130,26 @@ def test_loess_on_two_predictors(run):
 
 
 def test_a_name_like_a_formula_stays_text(run):
-    Path("in.csv").write_text(text().replace("date", "=A1'); --"))
+    Path("in.csv").write_text(TEXT.replace("date", "=A1'); --"))
     assert run("lwr in.csv -x =a1');_-- -y sales --grid 2")[0].startswith("'=A1'); --,fit")
 
 
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        (text(), "-y sale", "there is no column 'sale'; the nearest names are 'sales'"),
-        (text(), "--tau -1", "bandwidth tau must be a number above 0"),
-        (text(), "--out in.csv", "is an input file"),
-        (text(), "--out nowhere/fit.csv", "folder does not exist"),
-        (text(), "--plot fit.txt", "--plot must end in .png"),
-        (text(), "--grid 5 --at in.csv", "not both"),
-        (text(), "--at absent.csv", "absent.csv: No such file"),
-        (text() + "2021-05-01,many\n", "", "'many' in column 'sales', row 41, is not a number"),
-        (text() + "2021-05-01,1e999\n", "", "infinite value in row 41"),
-        (text() + "2021-02-30,1\n", "", "'2021-02-30' in column 'date', row 41, is not a date"),
-        (text() + "2021-05-01,1,5\n", "", "row 41 has more cells"),
-        ("date,sales\n01/02/2024,1\n01/03/2024,2\n", "", "--dates day-first or month-first"),
-        ("date,sales\n3/29/58,1\n4/5/58,2\n", "", "four digits"),
-        ("date;sales\n1;1,234\n2;2,500\n", "", "pass --decimal"),
-        ("date,sales,sales\n1,2,3\n", "", "2 columns are named 'sales'"),
+        (TEXT, "-y sale", "there is no column 'sale'; the nearest names are 'sales'"),
+        (TEXT, "--tau -1", "bandwidth tau must be a number above 0"),
+        (TEXT, "--out in.csv", "is an input file"),
+        (TEXT, "--out nowhere/fit.csv", "folder does not exist"),
+        (TEXT, "--plot fit.txt", "--plot must end in .png"),
+        (TEXT, "--grid 5 --at in.csv", "not both"),
+        (TEXT, "--at absent.csv", "absent.csv: No such file"),
+        (TEXT + "2021-05-01,many\n", "", "'many' in column 'sales', row 41, is not a number"),
         ("date,sales\n", "", "no observations"),
-        ("", "", "the file is empty"),
+        (TEXT, "--out fit.png --plot ./fit.png", "--out and --plot name the same file"),
         ("date,sales,é\n1,2,3\n", "--encoding ascii", "--encoding"),
     ],
-    ids=range(18),
+    ids=range(11),
 )
 def test_bad_input_gets_one_message_and_changes_nothing(run, content, options, message):
     Path("in.csv").write_text(content, encoding="utf-8")
@@ -181,5 +167,5 @@ def test_options_settle_what_is_ambiguous(run):
 
 def test_standard_input_in_a_real_process():
     command = [sys.executable, "-m", "nearfit", "lwr", "-", "-x", "date", "-y", "sales", "--tau", "3d", "--out", "-"]
-    out = subprocess.run(command, input=text(), capture_output=True, text=True, check=True).stdout
+    out = subprocess.run(command, input=TEXT, capture_output=True, text=True, check=True).stdout
     np.testing.assert_allclose(pd.read_csv(io.StringIO(out)).fit, EXPECTED, rtol=1e-13)

@@ -183,5 +183,7 @@ class Cells:
             raise ValueError(f"column {field.name!r} has over {MOST_LABELS:,} different labels")
         self._rows(f"CREATE TYPE spelling{j} AS ENUM ({texts} UNION SELECT '')")
         labels = read_labels(self._rows(f"SELECT enum_range(NULL::spelling{j})")[0][0], two_classes=role == "outcome")
+        if not labels.names.size and self._rows(f"FROM {tally} LIMIT 1"):
+            raise ValueError(f"column {field.name!r} is empty")
         reading = Reading("label", f"enum_code(coalesce({field.text}, '')::spelling{j})")
         return self._labelled.setdefault(j, Choice(field, reading, labels=labels))

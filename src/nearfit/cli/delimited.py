@@ -12,10 +12,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
+from nearfit.cli.database import literal
 from nearfit.cli.headers import HEADER_WITHIN, Header, find_header, position
 from nearfit.cli.source import LONGEST_LINE, Source, scan_rows, scan_text, text_fields
 
 _SEPARATORS = "\t,;|"  # a single column gets the first, which leaves decimal commas whole
+_LATE_QUOTE = '  %"%'  # DuckDB overlooks a quote that follows several spaces
 _WIDEST_SCAN = 1000  # columns; DuckDB is slow to plan a query on more
 
 
@@ -56,13 +58,13 @@ class Delimited:
         """Its query fails at an irregular row."""
         cells = [f"f{place}" for place in range(self._width)]
         scan = scan_text(self._path, cells, self._separator, f"skip = {self._header.end}")
-        # DuckDB overlooks a quote that follows several spaces.
-        checked = [
-            f"""if({cell} < '!' AND {cell} LIKE '  %"%', error('spaces before a quote'), {cell}) AS c{j}"""
-            for j, cell in enumerate(cells[place] for place in self._positions)
-        ]
-        filled = f"CASE WHEN f0 >= '!' THEN true ELSE trim(concat({', '.join(cells)}), ' \t') <> '' END"
-        return Source(f"SELECT {', '.join(checked)} FROM {scan} WHERE {filled}", self._fields, self._separator)
+        wanted = [cells[place] for place in self._positions]
+        filled = f"""CASE
+            WHEN {" AND ".join(f"{cell} >= '!'" for cell in wanted)} THEN true
+            WHEN {" OR ".join(f"{cell} LIKE {literal(_LATE_QUOTE)}" for cell in wanted)} THEN error('a late quote')
+            ELSE trim(concat({", ".join(cells)}), ' \t') <> '' END"""
+        named = ", ".join(f"{cell} AS c{j}" for j, cell in enumerate(wanted))
+        return Source(f"SELECT {named} FROM {scan} WHERE {filled}", self._fields, self._separator)
 
     def repaired(self, folder: Path) -> Source:
         """Allows for short rows, mixed line ends and spaces around quotes."""

@@ -18,6 +18,7 @@ from nearfit.core.files import STANDARD_OUTPUT, replacing
 from nearfit.data.axis import Axis
 from nearfit.data.columns import Column
 
+_DISK_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 _HARMLESS = re.compile(r"[-+]+|[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
@@ -128,4 +129,5 @@ def write_table(target: Path, columns: list[Column]) -> None:
         try:
             connection.execute(f"COPY ({query}) TO {literal(draft)} ({options})")
         except duckdb.IOException as problem:
-            raise OSError(errno.EIO, str(problem).rpartition(": ")[2]) from None
+            code = next((code for code in _DISK_FULL if os.strerror(code) in str(problem)), None)
+            raise OSError(code or errno.EIO, os.strerror(code) if code else str(problem)) from None

@@ -78,7 +78,10 @@ def _arrow_type(column: Column) -> Any:
     unit = time_unit(column)
     if kind == "m":
         return nanoarrow.duration(unit)
-    return nanoarrow.date32() if unit == "D" else nanoarrow.timestamp(unit, column.zone)
+    zone = column.zone
+    if zone and ":" in zone:  # Polars cannot open a file with an offset such as +05:30
+        zone = zone.removeprefix("UTC") if zone.endswith(":00") else "UTC"
+    return nanoarrow.date32() if unit == "D" else nanoarrow.timestamp(unit, zone)
 
 
 def arrow_schema(columns: list[Column]) -> str:

@@ -54,7 +54,8 @@ def marked_number(field: Field, mark: str, examples: list[str]) -> Reading:
     unit = found[0] if (found := _UNIT.search("".join(examples))) else None
     if unit:
         bare = rf"regexp_replace({bare}, '^([-+(]?) ?[{unit}] ?| ?[{unit}](\)?)$', '\1\2')"
-    bare = rf"regexp_replace({bare}, '^\((.*[.,].*)\)$', '-\1')"  # an accountant's minus; (1) may be a footnote
+    # Accountants' minus signs, (1.50) and 1.50-. Without a mark, (1) may be a footnote and 65- a range.
+    bare = rf"regexp_replace({bare}, '^\((.*[.,].*)\)$|^(.*[.,].*)-$', '-\1\2')"
     pattern, plain = _NUMBERS[mark]
     matches = f"regexp_full_match({bare}, {literal(f'[-+]?{pattern}([eE][-+]?[0-9]+)?')})"
     if unit == "%":  # as a spreadsheet holds them. A bare number among them could be either, so it is not read.

@@ -1,6 +1,5 @@
 """Excel and OpenDocument workbooks."""
 
-import contextlib
 import datetime as dt
 from collections.abc import Sequence
 from pathlib import Path
@@ -32,10 +31,11 @@ def _choose_header(book: calamine.CalamineWorkbook, names: Sequence[str], sheet:
         titles = [each.name for each in book.sheets_metadata if (each.typ, each.visible) == shown]
     else:
         titles = [book.sheet_names[position(sheet, book.sheet_names, "sheet")]]
+    sheets = (book.get_sheet_by_name(title, load_merged_cells=False) for title in titles)
     rows = [
-        Header([_text(cell).strip() for cell in cells], end, title)
-        for title in titles
-        for end, cells in enumerate(book.get_sheet_by_name(title).to_python(False, HEADER_WITHIN), 1)
+        Header([_text(cell).strip() for cell in cells], end, each.name)
+        for each in sheets
+        for end, cells in enumerate(each.to_python(skip_empty_area=False, nrows=HEADER_WITHIN), 1)
     ]
     complete = dict.fromkeys(row.origin for row in rows if names_held(row, names) == len(names))
     if len(complete) > 1:
@@ -43,13 +43,18 @@ def _choose_header(book: calamine.CalamineWorkbook, names: Sequence[str], sheet:
     return find_header(rows, names)
 
 
-def _rows(sheet: calamine.CalamineSheet, header: Header) -> dict[int, list[Any]]:
+def _rows(book: calamine.CalamineWorkbook, header: Header) -> dict[int, list[Any]]:
     """The rows below the header that hold anything, by their number in the sheet."""
-    rows: list[list[Any]] = sheet.to_python(False, preserve_errors=True)
+    try:
+        sheet = book.get_sheet_by_name(header.origin, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges
+    except calamine.MergedCellsNotSupported:  # in OpenDocument
+        sheet, merged = book.get_sheet_by_name(header.origin, load_merged_cells=False), []
+    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     # A cell that is merged down a column, as group labels often are, is stored in its top row alone.
-    with contextlib.suppress(calamine.MergedCellsNotSupported):
-        for (top, left), (bottom, _) in sheet.merged_cell_ranges:
-            for cells in rows[top + 1 : bottom + 1] if top >= header.end and left < len(header.cells) else ():
+    for (top, left), (bottom, _) in merged:
+        if top >= header.end and left < len(header.cells):
+            for cells in rows[top + 1 : bottom + 1]:
                 cells[left] = rows[top][left]
     below = enumerate(rows[header.end :], header.end + 1)
     return {number: cells for number, cells in below if any(_text(cell).strip() for cell in cells)}
@@ -60,7 +65,7 @@ def open_workbook(path: Path, names: Sequence[str], sheet: str | None, folder: P
         with path.open("rb") as file, calamine.CalamineWorkbook.from_filelike(file) as book:  # whatever its name says
             header = _choose_header(book, names, sheet)
             places = [position(name, header.cells) for name in names]
-            rows = _rows(book.get_sheet_by_name(header.origin), header)
+            rows = _rows(book, header)
     except calamine.CalamineError as problem:
         raise ValueError(f"it cannot be read as a workbook: {problem}") from None
 
