@@ -4,6 +4,7 @@ A column gets the first reading that suits all its cells. That is decided on exa
 later rows that refute the plan. So a file is usually scanned once, and the place of an odd cell changes nothing.
 """
 
+import functools
 from typing import Any, Literal, NamedTuple
 
 from duckdb import DuckDBPyConnection
@@ -119,55 +120,57 @@ class Cells:
         query = f"SELECT sum(({reading.value} IS NOT NULL)::INT * {weight}) / sum({weight}) FROM {table}"
         return float(self._rows(f"{query} WHERE NOT {is_empty(field.text)}")[0][0] or 0)
 
-    def _refusal(self, field: Field, reading: Reading) -> ValueError:
-        wanted = "a number" if reading.kind == "number" else f"a {reading.kind} like the others"
+    def _refusal(self, field: Field, reading: Reading, wanted: str = "") -> ValueError:
+        wanted = wanted or ("a number" if reading.kind == "number" else f"a {reading.kind} like the others")
         return ValueError(f"{self._first(field, _unread(field, reading.value))} is not {wanted}{reading.remedy}")
 
-    def _numbers(self, field: Field) -> dict[str, Reading]:
+    def _numbers(self, field: Field, examples: list[str]) -> dict[str, Reading]:
         """By decimal mark."""
-        examples = self._examples(field)
         return {mark: spellings.marked_number(field, mark, examples) for mark in self._conventions.decimal or ".,"}
 
-    def _times(self, field: Field, role: Role) -> list[Reading]:
-        asked, examples = self._conventions.dates, self._examples(field)
+    def _orders(self, role: Role) -> list[str]:
+        """In which the column may write dates."""
+        asked = self._conventions.dates
         if role not in ("predictor", "term") or asked == "never":
             return []
-        orders = ["plain", *(["day-first", "month-first"] if asked == "auto" else [asked])]
-        readings = [times.dates(field.text, examples, order) for order in orders]
-        return list(dict.fromkeys(filter(None, [*readings, times.durations(field.text, examples)])))
+        return ["plain", "day-first", "month-first"] if asked == "auto" else ["plain", asked]
+
+    def _times(self, field: Field, role: Role, examples: list[str]) -> list[Reading]:
+        readings = [times.dates(field.text, examples, order) for order in self._orders(role)]
+        if readings:
+            readings.append(times.durations(field.text, examples, may_be_labels=role == "term"))
+        return list(dict.fromkeys(filter(None, readings)))
 
     def _suited(self, field: Field, role: Role) -> _Suited:
         """The first readings that suit all the examples."""
+        share = functools.cache(functools.partial(self._share_read, field))
 
         def suits(reading: Reading) -> bool:
-            return self._share_read(field, reading) == 1
+            return share(reading) == 1
 
         if role == "group":
             return _Suited([])
-        may_be_times, examples = role in ("predictor", "term"), self._examples(field)
-        if not examples:
+        if not (examples := self._examples(field)):
             return _Suited([Reading(field.stored.kind if field.stored else "number", "NULL::BIGINT")])
-        compact = may_be_times and self._conventions.dates != "never" and times.compact_dates(field.text, examples)
-        if compact and (share := self._share_read(field, compact)) > 0.5:
-            if share < 1:  # one mistyped date must not turn the others into plain numbers
-                raise self._refusal(field, compact)
-            return _Suited([compact])
-        if field.stored and (may_be_times or field.stored.kind == "number"):
-            if not suits(field.stored):
-                raise self._refusal(field, field.stored)
-            return _Suited([field.stored])
-        plain = spellings.plain_numbers(field)
-        if found := next(filter(suits, plain), None):
-            return _Suited([found])
-        numbers = self._numbers(field)
-        if marked := {mark: reading for mark, reading in numbers.items() if suits(reading)}:
-            return _Suited(list(marked.values()), "".join(marked))
-        dated = self._times(field, role)
-        if (suited := list(filter(suits, dated))) or role in ("outcome", "term"):
+        compact = times.compact_dates(field.text, examples, orders) if (orders := self._orders(role)) else []
+        if any(share(reading) > 0.5 for reading in compact):  # a mistyped date must not turn the rest into numbers
+            readings = compact
+        elif field.stored and (field.stored.kind == "number" or role in ("predictor", "term")):
+            readings = [field.stored]
+        else:
+            whole, boolean = spellings.plain_numbers(field)
+            if plain := next(filter(suits, [whole, boolean]), None):
+                return _Suited([plain])
+            numbers = self._numbers(field, examples)
+            if marked := {mark: reading for mark, reading in numbers.items() if suits(reading)}:
+                return _Suited(list(marked.values()), "".join(marked))
+            readings = [*self._times(field, role, examples), *numbers.values(), boolean]
+            if role in ("outcome", "term") and not any(map(suits, readings)):
+                return _Suited([])
+        if suited := list(filter(suits, readings)):
             return _Suited(suited[:2])
-        raise self._refusal(
-            field, max([*dated, *numbers.values(), plain[1]], key=lambda each: self._share_read(field, each))
-        )
+        best = max(readings, key=share)
+        raise self._refusal(field, best, "a number or a date" if orders and not share(best) and not best.remedy else "")
 
     def _as_labels(self, j: int) -> Choice:
         """Unlike the other readings, this one takes a pass over the whole file."""
@@ -175,9 +178,11 @@ class Cells:
             return self._labelled[j]
         field, role, tally = self._source.fields[j], self._roles[j], f"tally{j}"
         self._rows(f"CREATE TABLE {tally} AS SELECT COLUMNS('^[cn]{j}$'), count(*) AS size FROM cells GROUP BY ALL")
-        for reading in [*self._numbers(field).values(), *self._times(field, role)] if role == "term" else ():
-            if self._share_read(field, reading, tally, "size") > 0.5:
-                raise self._refusal(field, reading)
+        if role == "term":  # a stray cell must not turn numbers or dates into categories
+            examples = self._examples(field)
+            for reading in [*self._numbers(field, examples).values(), *self._times(field, role, examples)]:
+                if self._share_read(field, reading, tally, "size") > 0.5:
+                    raise self._refusal(field, reading)
         texts = f"SELECT DISTINCT coalesce({field.text}, '') FROM {tally}"
         if self._rows(f"SELECT count(*) FROM ({texts})")[0][0] > MOST_LABELS:
             raise ValueError(f"column {field.name!r} has over {MOST_LABELS:,} different labels")

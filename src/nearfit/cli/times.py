@@ -28,15 +28,17 @@ _ZONE_HOURS = {  # CST, IST and BST each stand for several zones
 }
 _CLOCK = re.compile(
     r"(?<![\d:])\d\d?:\d\d(?P<seconds>:\d\d(?P<fraction>[.,]\d{1,9})?)?(?P<half> ?[AaPp][Mm])?"
-    rf"(?P<zone> ?(?P<name>{'|'.join(_ZONE_HOURS)})?(?P<offset>[-+][01]\d(:?[0-5]\d)?)?)(?![\w:])",
+    rf"(?P<zone> ?(?P<name>{'|'.join(_ZONE_HOURS)})?"
+    r"((?P<sign>[-+])(?P<hours>[01]?\d)(:?(?P<minutes>[0-5]\d))?)?)(?![\w:])",
     re.ASCII,
 )
-_COMPACT = re.compile(r"(1[6-9]|2[01])\d\d(?P<date>\d\d(\d\d)?)(?P<mark>[T _]?)(?P<time>(\d\d){0,3})", re.ASCII)
+_CENTURIES = "(1[6-9]|2[01])"
+_COMPACT = re.compile(rf"{_CENTURIES}\d\d(?P<date>\d\d(\d\d)?)(?P<time>[T _]?\d\d(:?\d\d){{0,2}})?", re.ASCII)
+_SPELLED = {"Y": "YYYY", "m": "MM", "d": "DD", "H": "hh", "M": "mm", "S": "ss"}
 # strptime puts two-digit years from 1969 to 2068. Those far ahead may as well lie a century back.
 _SHORT_YEARS = "|".join(f"{year % 100:02}" for year in range(1969, dt.date.today().year + 11))
-_SHAPES = {"Y": r"\d{4}", "y": f"(?:{_SHORT_YEARS})", "f": r"\d{1,6}", "n": r"\d{7,9}"} | dict.fromkeys(
-    "aAbBp", "[A-Za-z]+"
-)
+_SHAPES = {"Y": r"\d{4}", "y": f"(?:{_SHORT_YEARS})", "f": r"\d{1,6}", "n": r"\d{7,9}"}
+_SHAPES |= dict.fromkeys("aAbBp", "[A-Za-z]+")
 
 
 class _Layout(NamedTuple):
@@ -49,9 +51,8 @@ def _clock_layout(clock: re.Match[str]) -> _Layout:
     if fraction := clock["fraction"]:
         format += fraction[0] + ("%n" if len(fraction) > 7 else "%f")
     format += (clock["half"][:-2] + "%p" if clock["half"] else "") + clock["zone"]
-    if clock["offset"]:
-        shift = dt.datetime.strptime(clock["offset"].replace(":", "").ljust(5, "0"), "%z").utcoffset()
-        return _Layout(format, (shift or dt.timedelta()) // dt.timedelta(minutes=1))
+    if clock["sign"]:
+        return _Layout(format, int(clock["sign"] + "1") * (60 * int(clock["hours"]) + int(clock["minutes"] or 0)))
     return _Layout(format, 60 * _ZONE_HOURS[clock["name"]] if clock["name"] else None)
 
 
@@ -115,31 +116,37 @@ def dates(text: str, examples: list[str], order: str) -> Reading | None:
     return reading._replace(note=", and ".join(notes))
 
 
-def compact_dates(text: str, examples: list[str]) -> Reading | None:
-    """Such as 19580329, in the commonest length among the examples."""
-    formats = Counter(
-        "%Y%m%d"[: len(match["date"]) + 2] + match["mark"] + "%H%M%S"[: len(match["time"])] + ".0" * (bare != example)
-        for example in examples
-        if (match := _COMPACT.fullmatch(bare := example.removesuffix(".0")))
-    )
-    if not formats:
-        return None
-    format = formats.most_common(1)[0][0].removesuffix(".0")
-    spelled = format.replace("%Y", "YYYY").replace("%m", "MM").replace("%d", "DD").replace("%H%M%S", "hhmmss")
-    spelled = spelled.replace("%H", "hh").replace("%M", "mm")
-    reading = _by_layouts(text, [_Layout(format), _Layout(format + ".0")], r"\d\d")
+def _compact(text: str, format: str, condition: str) -> Reading:
+    reading = _by_layouts(text, [_Layout(format), _Layout(format + ".0")], r"\d\d")  # pandas adds .0 if any is missing
+    spelled = re.sub("%(.)", lambda letter: _SPELLED[letter[1]], format)
     remedy = "; pass --dates never if they are numbers"
-    century = f"regexp_matches({text}, '^[^0-9-]*(1[6-9]|2[01])')"
     return reading._replace(
-        value=where(century, reading.value), note=f"holds dates written as {spelled}{remedy}", remedy=remedy
+        value=where(f"regexp_matches({text}, '{condition}')", reading.value),
+        note=f"holds dates written as {spelled}{remedy}",
+        remedy=remedy,
     )
 
 
-def durations(text: str, examples: list[str]) -> Reading | None:
+def compact_dates(text: str, examples: list[str], orders: list[str]) -> list[Reading]:
+    """Such as 19580329, in the commonest layout among the examples, or 29031958 in each of the orders."""
+    examples = [example.removesuffix(".0") for example in examples]
+    formats = Counter(
+        "%Y%m%d"[: len(match["date"]) + 2] + re.sub(r"\d\d", "%{}", match["time"] or "").format(*"HMS")
+        for match in filter(None, map(_COMPACT.fullmatch, examples))
+    )
+    readings = [_compact(text, format, f"^[^0-9-]*{_CENTURIES}") for format, _ in formats.most_common(1)]
+    if any(re.fullmatch(r"\d{3,4}(19|20)\d\d", example) for example in examples):
+        padded = rf"regexp_replace({tidy(text)}, '^(\d{{7}}(\.0)?)$', '0\1')"  # as a number, it loses a leading zero
+        year_last = {"day-first": "%d%m%Y", "month-first": "%m%d%Y"}
+        readings += [_compact(padded, year_last[order], r"^\d{4}(19|20)") for order in orders if order in year_last]
+    return readings
+
+
+def durations(text: str, examples: list[str], may_be_labels: bool) -> Reading | None:
     """Such as 36:00:00, or `1 days 12:00:00` from pandas. A time of day counts from midnight."""
     pattern = r"(?:(-?\d{1,6}) days?(?:,? \+?|$))?(-?\d{1,9}:\d\d(?::\d\d(?:\.\d+)?)?)?"
     matching = [example for example in examples if re.fullmatch(pattern, example)]
-    if not any(":" in example for example in matching):
+    if not any(":" in example or not may_be_labels for example in matching):  # "7 days" may name a treatment
         return None
     days, clock = (f"regexp_extract({tidy(text)}, '^{pattern}$', {group})" for group in (1, 2))
     value = f"epoch_us(try_cast(if({days} = '', '', {days} || ' days ') || {clock} AS INTERVAL))"
