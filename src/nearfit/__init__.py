@@ -4,19 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nearfit.api import anova, linear, loess, logistic, lowess, lwr, perceptron, polynomial
-    from nearfit.core.fit import Interval, NearfitWarning
+    from nearfit.api import anova, compare, linear, loess, logistic, lowess, lwr, perceptron, polynomial
+    from nearfit.core.fit import Fit, Interval, NearfitWarning
     from nearfit.core.selection import Selection
     from nearfit.core.table import Table
     from nearfit.local.engines.sums import Flag
     from nearfit.local.fit import LocalFit
     from nearfit.parametric.fit import GlobalFit
     from nearfit.parametric.separation import SeparationError
+    from nearfit.workflows.groups import Groups
+    from nearfit.workflows.saving import load
 
 __version__ = "0.1.0"
 __all__ = [
+    "Fit",
     "Flag",
     "GlobalFit",
+    "Groups",
     "Interval",
     "LocalFit",
     "NearfitWarning",
@@ -24,7 +28,9 @@ __all__ = [
     "SeparationError",
     "Table",
     "anova",
+    "compare",
     "linear",
+    "load",
     "loess",
     "logistic",
     "lowess",
@@ -35,8 +41,11 @@ __all__ = [
 
 # Names are imported on first use, so that `import nearfit` and `nearfit --help` do not wait for Numba.
 _HOMES = {
+    "Fit": "core.fit",
     "Flag": "local.engines.sums",
     "GlobalFit": "parametric.fit",
+    "Groups": "workflows.groups",
+    "load": "workflows.saving",
     "Interval": "core.fit",
     "LocalFit": "local.fit",
     "NearfitWarning": "core.fit",

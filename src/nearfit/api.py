@@ -1,20 +1,24 @@
-"""The public functions."""
+"""The public functions.
+
+Each model takes predictors x and a response y or, in their places, a formula such as "y ~ a + I(a**2) + C(site)" and a
+data frame. With a formula, `weights` and `by` may name columns.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
-from nearfit.core.intake import read
 from nearfit.data.options import one_of
-from nearfit.data.outcomes import read_classes
 from nearfit.data.sample import Missing
 from nearfit.local import models
-from nearfit.local.loess.anova import anova as anova
 from nearfit.local.loess.model import LoessFit, fit_loess
 from nearfit.local.models import LowessFit, LwrFit
 from nearfit.parametric import least_squares
 from nearfit.parametric.least_squares import LinearFit, PolynomialFit
 from nearfit.parametric.logistic import LogisticFit, Solver, fit_logistic
 from nearfit.parametric.perceptron import PerceptronFit, Rule, fit_perceptron
+from nearfit.workflows.anova import anova as anova
+from nearfit.workflows.compare import compare as compare
+from nearfit.workflows.inputs import Inputs
 
 
 def lwr(
@@ -29,6 +33,7 @@ def lwr(
     neighbors: int | None = None,
     weights: Any = None,
     missing: Missing = "raise",
+    by: Any = None,
 ) -> LwrFit:
     """Locally weighted regression: a polynomial around each query, in which near rows weigh more.
 
@@ -45,9 +50,12 @@ def lwr(
         neighbors: Where rows are sparse, widen the window to reach about this many distinct values of x.
         weights: Each row's precision, the inverse of its variance. A row of weight 0 is absent.
         missing: "raise" an error at a missing or infinite value, or "drop" its row.
+        by: Each row's group, or with a formula its column. The result is then `Groups`, with a fit for each.
     """
     one_of(family, "family", ["gaussian"])
-    return models.lwr(read(x, y, weights, missing), tau, degree, kernel, robust, neighbors)
+    return Inputs.of(x, y, weights, missing, by).fit(
+        lambda sample: models.lwr(sample, tau, degree, kernel, robust, neighbors), family
+    )
 
 
 def lowess(
@@ -59,6 +67,7 @@ def lowess(
     delta: Any = 0.0,
     weights: Any = None,
     missing: Missing = "raise",
+    by: Any = None,
 ) -> LowessFit:
     """Cleveland's LOWESS, with R's numbers: robust local lines through a fixed share of the rows.
 
@@ -71,8 +80,9 @@ def lowess(
         delta: As in R, fit only points about this far apart and join them by straight lines. 0 is exact.
         weights: Each row's precision, the inverse of its variance. A row of weight 0 is absent.
         missing: "raise" an error at a missing or infinite value, or "drop" its row.
+        by: Each row's group, or with a formula its column. The result is then `Groups`, with a fit for each.
     """
-    return models.lowess(read(x, y, weights, missing), span, robust, delta)
+    return Inputs.of(x, y, weights, missing, by).fit(lambda sample: models.lowess(sample, span, robust, delta))
 
 
 def loess(
@@ -91,6 +101,7 @@ def loess(
     statistics: str = "approximate",
     weights: Any = None,
     missing: Missing = "raise",
+    by: Any = None,
 ) -> LoessFit:
     """LOESS, with R's numbers: tricube-weighted polynomials through a fixed share of the rows.
 
@@ -110,12 +121,13 @@ def loess(
         statistics: "approximate" takes δ₁ and δ₂ from R's formula; "exact" computes them.
         weights: Each row's precision, the inverse of its variance. A row of weight 0 is absent.
         missing: "raise" an error at a missing or infinite value, or "drop" its row.
+        by: Each row's group, or with a formula its column. The result is then `Groups`, with a fit for each.
     """
     if family == "symmetric":
         raise ValueError('for R\'s family="symmetric", pass robust=3')
     one_of(family, "family", ["gaussian"])
-    sample = read(x, y, weights, missing)
-    return fit_loess(sample, span, degree, robust, surface, normalize, parametric, drop_square, cell, statistics)
+    options = span, degree, robust, surface, normalize, parametric, drop_square, cell, statistics
+    return Inputs.of(x, y, weights, missing, by).fit(lambda sample: fit_loess(sample, *options), family)
 
 
 def linear(
@@ -127,6 +139,7 @@ def linear(
     collinear: str = "raise",
     weights: Any = None,
     missing: Missing = "raise",
+    by: Any = None,
 ) -> LinearFit:
     """Least squares: the θ that minimises Σ w·(y - θᵀx)².
 
@@ -140,8 +153,10 @@ def linear(
         collinear: "raise" an error at a column that depends on earlier ones, or "drop" it.
         weights: Each row's precision, the inverse of its variance. A row of weight 0 is absent.
         missing: "raise" an error at a missing or infinite value, or "drop" its row.
+        by: Each row's group, or with a formula its column. The result is then `Groups`, with a fit for each.
     """
-    return least_squares.linear(read(x, y, weights, missing), intercept, ridge, collinear)
+    inputs = Inputs.of(x, y, weights, missing, by, intercept)
+    return inputs.fit(lambda sample: least_squares.linear(sample, inputs.intercept(intercept), ridge, collinear))
 
 
 def polynomial(
@@ -153,6 +168,7 @@ def polynomial(
     collinear: str = "raise",
     weights: Any = None,
     missing: Missing = "raise",
+    by: Any = None,
 ) -> PolynomialFit:
     """Least squares on all powers and products of the predictors, up to a total degree.
 
@@ -165,8 +181,11 @@ def polynomial(
         collinear: "raise" an error at a term that depends on earlier ones, or "drop" it.
         weights: Each row's precision, the inverse of its variance. A row of weight 0 is absent.
         missing: "raise" an error at a missing or infinite value, or "drop" its row.
+        by: Each row's group, or with a formula its column. The result is then `Groups`, with a fit for each.
     """
-    return least_squares.polynomial(read(x, y, weights, missing), degree, ridge, collinear)
+    return Inputs.of(x, y, weights, missing, by).fit(
+        lambda sample: least_squares.polynomial(sample, degree, ridge, collinear)
+    )
 
 
 def logistic(
@@ -184,6 +203,7 @@ def logistic(
     seed: int = 0,
     weights: Any = None,
     missing: Missing = "raise",
+    by: Any = None,
 ) -> LogisticFit:
     """Logistic regression: the event has probability h(x) = 1/(1 + exp(-θᵀx)). Nothing is penalised unasked.
 
@@ -202,12 +222,15 @@ def logistic(
         seed: For the order of the rows in stochastic ascent.
         weights: Each row's number of trials. A row of weight 0 is absent.
         missing: "raise" an error at a missing or infinite value, or "drop" its row.
+        by: Each row's group, or with a formula its column. The result is then `Groups`, with a fit for each.
 
     Raises:
         SeparationError: If some terms predict a class perfectly, and there is no penalty.
     """
-    sample = read_classes(y, lambda classes: read(x, classes, weights, missing))
-    return fit_logistic(sample, intercept, ridge, firth, collinear, Solver(solver, rate, epochs, standardize, seed))
+    inputs, how = Inputs.of(x, y, weights, missing, by, intercept), Solver(solver, rate, epochs, standardize, seed)
+    return inputs.fit(
+        lambda sample: fit_logistic(sample, inputs.intercept(intercept), ridge, firth, collinear, how), "binomial"
+    )
 
 
 def perceptron(
@@ -222,6 +245,7 @@ def perceptron(
     seed: int = 0,
     weights: Any = None,
     missing: Missing = "raise",
+    by: Any = None,
 ) -> PerceptronFit:
     """The perceptron: h(x) = 1 if θᵀx ≥ 0, else 0, learnt from θ = 0 by θ := θ + rate·(y - h(x))·x.
 
@@ -238,6 +262,7 @@ def perceptron(
         seed: For the shuffling.
         weights: A factor on each row's update. A row of weight 0 is absent.
         missing: "raise" an error at a missing or infinite value, or "drop" its row.
+        by: Each row's group, or with a formula its column. The result is then `Groups`, with a fit for each.
     """
-    sample = read_classes(y, lambda classes: read(x, classes, weights, missing, by_rows=True), shares=False)
-    return fit_perceptron(sample, Rule(rate, epochs, standardize, shuffle, average, seed))
+    rule = Rule(rate, epochs, standardize, shuffle, average, seed)
+    return Inputs.of(x, y, weights, missing, by).fit(lambda sample: fit_perceptron(sample, rule), "classes")

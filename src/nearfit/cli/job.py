@@ -1,9 +1,11 @@
-"""What a model's command does: read, fit, and write what was asked for."""
+"""What the commands do: read, fit, and write what was asked for."""
 
+import contextlib
+import datetime as dt
 import json
+import math
 import sys
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,26 +14,25 @@ import numpy as np
 from numba.core import event
 
 from nearfit.cli.output import check_targets, write_table
+from nearfit.cli.results import as_list, grid, results
 from nearfit.cli.tables import Conventions, Role, read_table
+from nearfit.cli.wording import in_options
 from nearfit.core.files import STANDARD_OUTPUT, replacing
-from nearfit.core.fit import NearfitWarning
-from nearfit.data.axis import Axis
-from nearfit.data.columns import Column
+from nearfit.core.fit import Fit, collected_warnings
+from nearfit.data.columns import Column, read_column
+from nearfit.data.formula import parse
 from nearfit.data.options import positive_number
 from nearfit.data.sample import count, read_numbers
-from nearfit.local.engines.sums import Flag
-from nearfit.local.fit import LocalFit
-from nearfit.report.summary import local_facts, summarise
+from nearfit.report.summary import facts_of, group_facts, summarise, summarise_groups
+from nearfit.report.words import Band
+from nearfit.workflows.groups import Groups
 
 _PICTURES = "png", "svg", "pdf", "jpg", "jpeg", "webp"
 _NOT_WRITTEN = ".xlsx", ".xls", ".ods", ".json", ".feather", ".arrow", ".gz", ".zip"
-_MOST_POINTS = 10**8
-_RESULTS = "fit", "se", "lower", "upper", "flags"
-_FLAG_NAMES = np.array([str(Flag(bits).name).lower() if bits else None for bits in range(2 ** len(Flag))])
 
 
 def note(message: str) -> None:
-    print(f"nearfit: {message}", file=sys.stderr)
+    print(f"nearfit: {in_options(message)}", file=sys.stderr)
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
@@ -46,46 +47,47 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
         pass
 
 
+def _for_json(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _for_json(each) for key, each in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return _for_json(value.tolist())
+    if isinstance(value, list | tuple):
+        return [_for_json(each) for each in value]
+    if isinstance(value, dt.date | dt.timedelta):
+        return value.isoformat() if isinstance(value, dt.date) else value / dt.timedelta(days=1)
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
 @dataclass(frozen=True)
 class Job:
+    """The options that are not a model's own. Each command has some of them."""
+
     file: Path
-    x: list[str]
-    y: str
-    weights: str | None
-    grid: int | None
-    at: Path | None
-    out: Path | None
-    plot: Path | None
-    as_json: bool
-    level: float
-    band: str
-    method: str | None
-    decimal: str | None
-    dates: str
-    encoding: str
-    sheet: str | None
+    model: Path | None = None
+    x: Sequence[str] | None = None
+    y: str | None = None
+    formula: str | None = None
+    weights: str | None = None
+    by: Sequence[str] | None = None
+    grid: int | None = None
+    at: Path | None = None
+    out: Path | None = None
+    plot: Path | None = None
+    report: Path | None = None
+    save: Path | None = None
+    as_json: bool = False
+    level: float = 0.95
+    band: str = "confidence"
+    method: str | None = None
+    decimal: str | None = None
+    dates: str = "auto"
+    empty: Sequence[str] | None = None
+    encoding: str = "utf-8"
+    sheet: str | None = None
 
-    def run(self, model: Callable[..., LocalFit]) -> None:
-        self._check()
-        with event.install_listener("numba:compile", _CompileNotice()), warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", NearfitWarning)
-            columns = self._read(self.file, [self.y, *filter(None, [self.weights])])
-            x, (y, *weights) = columns[: len(self.x)], columns[len(self.x) :]
-            new = self._read(self.at, []) if self.at else x
-            if weights and (negative := read_numbers(weights[0], "weights") < 0).any():
-                raise ValueError(f"column {weights[0].name!r} has a negative weight in row {negative.argmax() + 1:,}")
-            fit = model(x, y, weights=weights[0] if weights else None, missing="drop")
-            if fit.sample.dropped:
-                note(f"left {count(fit.sample.dropped, 'row')} with empty cells out of the fit")
-            self._write(fit, new, weights[0] if weights else None)
-        for warning in caught[:1]:
-            note(str(warning.message))
-
-    def _check(self) -> None:
-        if len({name.casefold() for name in self.x}) < len(self.x):
-            raise ValueError("-x names the same column twice")
-        if self.grid and self.grid ** len(self.x) > _MOST_POINTS:
-            raise ValueError(f"--grid {self.grid} on each of {len(self.x)} predictors is over {_MOST_POINTS:,} points")
+    @contextlib.contextmanager
+    def _running(self) -> Iterator[None]:
         if self.grid and self.at:
             raise ValueError("pass --grid or --at, not both")
         if self.as_json and self.out == STANDARD_OUTPUT:
@@ -94,86 +96,163 @@ class Job:
             raise ValueError(f"--plot must end in .{', .'.join(_PICTURES)}, not be {self.plot}")
         if self.out and self.out.suffix.lower() in _NOT_WRITTEN:
             raise ValueError(f"--out writes CSV, TSV or Parquet, not {self.out.suffix}")
+        if STANDARD_OUTPUT in (self.save, self.report):
+            raise ValueError("--save and --report need the name of a file")
         positive_number(self.level, "--level", below=1)
-        targets = {option: path for option, path in (("--out", self.out), ("--plot", self.plot)) if path}
-        check_targets(targets, [path for path in (self.file, self.at) if path])
+        check_targets(self._targets, [path for path in (self.file, self.at, self.model) if path])
+        with event.install_listener("numba:compile", _CompileNotice()), collected_warnings() as caught:
+            yield
+        for message in caught[:1]:
+            note(message)
 
-    def _read(self, path: Path, others: list[str]) -> list[Column]:
-        wanted: dict[str, Role] = {name: "predictor" if name in self.x else "number" for name in [*self.x, *others]}
-        sheet = self.sheet if path == self.file else None
-        table = read_table(path, wanted, Conventions(self.decimal, self.dates), self.encoding, sheet)
+    @property
+    def _targets(self) -> dict[str, Path]:
+        return {f"--{name}": path for name in ("out", "plot", "report", "save") if (path := getattr(self, name))}
+
+    # Reading
+
+    def _read(self, path: Path, wanted: Mapping[str, Role]) -> dict[str, Column]:
+        conventions = Conventions(self.decimal, self.dates, tuple(self.empty or ()))
+        table = read_table(path, wanted, conventions, self.encoding, self.sheet if path == self.file else None)
         for message in table.notes:
             note(message)
-        return [table.columns[list(wanted).index(name)] for name in [*self.x, *others]]
+        return dict(zip(wanted, table.columns, strict=True))
 
-    def _write(self, fit: LocalFit, new: list[Column], weights: Column | None) -> None:
-        facts = local_facts(fit, self.level, self.band, self.method)
-        out = self.out or (STANDARD_OUTPUT if (self.grid or self.at) and not self.as_json else None)
-        if out or self.grid or self.at:
-            columns = self._columns(
-                fit, _grid(fit, self.grid) if self.grid else new, None if self.grid or self.at else weights
-            )
-            if out:
-                write_table(out, columns)
-            else:
-                facts["points"] = {column.name: _listed(column) for column in columns}
-        if self.plot:
-            self._draw(fit, self.plot)
+    def _variables(self) -> tuple[list[str], list[str]]:
+        """The columns behind the predictors, and those behind the response."""
+        if bool(self.formula) == bool(self.x or self.y) or not (self.formula or (self.x and self.y)):
+            raise ValueError('name the columns with -x and -y, or else with --formula "y ~ a + b"')
+        if self.x and self.y:
+            if len({name.casefold() for name in self.x}) < len(self.x):
+                raise ValueError("-x names the same column twice")
+            return list(self.x), [self.y]
+        parsed = parse(str(self.formula))
+        x, y = (
+            [name for name, is_value in names.items() if is_value] for names in (parsed.names, parsed.response.names)
+        )
+        parsed.check_listed(x + y)
+        return x, y
+
+    def _data(self, response: Role) -> tuple[dict[str, Any], list[Column]]:
+        """The arguments that give a model its data, and the columns that say where each row is."""
+        (x, y), by = self._variables(), self.by or []
+        wanted: dict[str, Role] = dict.fromkeys(by, "group")
+        wanted |= dict.fromkeys(x, "term" if self.formula else "predictor")
+        wanted |= {name: response for name in y if name not in x}
+        wanted |= {self.weights: "number"} if self.weights and self.weights not in wanted else {}
+        table = self._read(self.file, wanted)
+        weights = table[self.weights] if self.weights else None
+        if weights and (negative := read_numbers(weights, "weights") < 0).any():
+            raise ValueError(f"column {weights.name!r} has a negative weight in row {negative.argmax() + 1:,}")
+        if self.formula:  # which has its own spelling of the names
+            table |= {name: table[name]._replace(name=name) for name in x}
+        data: dict[str, Any] = (
+            {"x": self.formula, "y": table} if self.formula else {"x": [table[name] for name in x], "y": table[y[0]]}
+        )
+        data |= {"weights": weights, "missing": "drop", "by": [table[name] for name in by] or None}
+        return data, [table[name] for name in dict.fromkeys([*by, *x])]
+
+    def _points_in(self, path: Path, fitted: Fit | Groups) -> list[Column]:
+        by, first = (fitted.by, fitted._first) if isinstance(fitted, Groups) else ((), fitted)
+        wanted: dict[str, Role] = dict.fromkeys(by, "group")
+        wanted |= {axis.name: "group" if axis.kind == "text" else "predictor" for axis in first.sample.source.axes}
+        return [column._replace(name=name) for name, column in self._read(path, wanted).items()]
+
+    # Writing
+
+    def _write(self, table: list[Column] | None, draw: Callable[[Any], Any], fitted: Any = None) -> None:
+        """No file changes until all are complete."""
+        with contextlib.ExitStack() as stack:
+            drafts = {
+                option: stack.enter_context(replacing(path))
+                for option, path in self._targets.items()
+                if path != STANDARD_OUTPUT
+            }
+            if self.save:
+                fitted.save(drafts["--save"])
+            if self.report:
+                fitted.report(drafts["--report"])
+            if self.plot:
+                from matplotlib.figure import Figure
+
+                from nearfit.report.drawing import FIGURE
+
+                figure = Figure(**FIGURE)
+                draw(figure.subplots())
+                figure.savefig(drafts["--plot"], format=self.plot.suffix.lower()[1:], dpi=150)
+            if table is not None:
+                write_table(drafts.get("--out", STANDARD_OUTPUT), table)
+
+    def _print(self, facts: Any, text: Callable[[], Any], output_is_taken: bool) -> None:
         if self.as_json:
-            print(json.dumps(facts, indent=2))
+            print(json.dumps(_for_json(facts), indent=2))
         else:
-            print(summarise(fit, facts), file=sys.stderr if out == STANDARD_OUTPUT else sys.stdout)
+            print(in_options(str(text())), file=sys.stderr if output_is_taken else sys.stdout)
 
-    def _columns(self, fit: LocalFit, new: list[Column], weights: Column | None) -> list[Column]:
-        if fit.has_band:
-            own = None
-            if weights and self.band == "prediction":
-                given = read_numbers(weights, "weights")
-                own = np.where(given > 0, given, 1.0)
-            band = fit.interval(new, self.level, self.band, self.method, own)
-            results = [band.fit, band.se, band.lower, band.upper]
-        else:
+    @property
+    def _band(self) -> Band:
+        return Band(self.level, self.band, None if self.method == "profile" else self.method)
+
+    def _draw(self, fitted: Fit | Groups, ax: Any) -> None:
+        from nearfit.report.plots import plot, plot_groups
+
+        plot_groups(fitted, ax) if isinstance(fitted, Groups) else plot(fitted, ax, "fit", band=self._band)
+
+    def _results(self, fitted: Fit | Groups, points: list[Column], weights: Column | None = None) -> list[Column]:
+        fits = fitted.values() if isinstance(fitted, Groups) else [fitted]
+        if any(not fit.has_band and fit.name != "perceptron" for fit in fits):
             note("the fit leaves no residual degrees of freedom, so se, lower and upper are left empty")
-            results = [fit.predict(new), *[np.full(new[0].values.size, np.nan)] * 3]
-        predictors = [column._replace(name=column.name + "_x" * (column.name.lower() in _RESULTS)) for column in new]
-        flags = fit.flags(new)
-        return [*predictors, *map(Column, _RESULTS, results), Column("flags", flags, flags == 0, labels=_FLAG_NAMES)]
+        given = read_numbers(weights, "weights") if weights and self.band == "prediction" else None
+        return results(fitted, points, self._band, None if given is None else np.where(given > 0, given, 1.0))
 
-    def _draw(self, fit: LocalFit, target: Path) -> None:
-        from matplotlib.figure import Figure
+    # The commands
 
-        from nearfit.report.plots import FIGURE, plot
+    def fit(self, model: Callable[..., Fit | Groups], response: Role) -> None:
+        with self._running():
+            data, rows = self._data(response)
+            fitted = model(**data)
+            fits = list(fitted.values()) if isinstance(fitted, Groups) else [fitted]
+            if dropped := sum(fit.sample.dropped for fit in fits) + (
+                fitted.ungrouped if isinstance(fitted, Groups) else 0
+            ):
+                note(f"left {count(dropped, 'row')} with empty cells out of the fit")
+            band = self.level, self.band, self.method
+            facts = group_facts(fitted, *band) if isinstance(fitted, Groups) else facts_of(fitted, *band)
+            table = None
+            if self.grid or self.at:
+                table = self._results(
+                    fitted, self._points_in(self.at, fitted) if self.at else grid(fitted, self.grid or 0)
+                )
+            elif self.out:
+                table = self._results(fitted, rows, data["weights"])
+            if table and self.as_json and not self.out:
+                facts["points"], table = {column.name: as_list(column) for column in table}, None
+            self._write(table, lambda ax: self._draw(fitted, ax), fitted)
+            summary: Any = summarise_groups if isinstance(fitted, Groups) else summarise
+            self._print(
+                facts, lambda: summary(fitted, facts), table is not None and self.out in (None, STANDARD_OUTPUT)
+            )
 
-        figure = Figure(**FIGURE)
-        plot(fit, figure.subplots(), "fit", level=self.level, band=self.band, method=self.method)
-        with replacing(target) as draft:
-            figure.savefig(draft, format=target.suffix.lower()[1:], dpi=150)
+    def predict(self) -> None:
+        from nearfit.workflows.saving import load
 
+        with self._running():
+            fitted = load(str(self.model))._dropping_missing()
+            table = self._results(fitted, self._points_in(self.file, fitted))
+            self._write(None if self.as_json and not self.out else table, lambda ax: None)
+            if self.as_json:
+                self._print({column.name: as_list(column) for column in table}, str, False)
 
-def _grid(fit: LocalFit, size: int) -> list[Column]:
-    """Every combination of evenly spaced values of the predictors."""
-    lines = [_steps(axis, *limits, size) for axis, limits in zip(fit.sample.axes, fit.sample.limits, strict=True)]
-    return [
-        Column(axis.name, each.ravel(), zone=axis.zone)
-        for axis, each in zip(fit.sample.axes, np.meshgrid(*lines, indexing="ij"), strict=True)
-    ]
+    def compare(self) -> None:
+        from nearfit.cli.contenders import contenders
+        from nearfit.workflows.compare import compare
 
-
-def _steps(axis: Axis, low: float, high: float, size: int) -> np.ndarray:
-    """Dates are rounded to days or seconds where the steps are far longer."""
-    values = axis.values(np.linspace(low, high, size))
-    if axis.kind == "dates":
-        step, ends = (high - low) / size, values[[0, -1]]
-        for unit, days in ("D", 1.0), ("s", 1 / 86_400):
-            if step >= 10 * days and (ends == ends.astype(f"M8[{unit}]")).all():
-                values = (values + np.timedelta64(round(days * 43_200e6), "us")).astype(f"M8[{unit}]")
-                break
-    return values
-
-
-def _listed(column: Column) -> list[Any]:
-    values = column.values if column.labels is None else column.labels[column.values]
-    if column.absent is not None:
-        values = np.ma.array(values, mask=column.absent)
-    return [item.isoformat() if hasattr(item, "isoformat") else item if item == item else None
-            for item in (values.astype("M8[us]") if values.dtype.kind == "M" else values).tolist()]  # fmt: skip
+        with self._running():
+            fits = contenders(self._data("outcome")[0], note)
+            if dropped := fits[0].sample.dropped:
+                note(f"left {count(dropped, 'row')} with empty cells out of the fits")
+            ranking = compare(*fits)
+            table = [read_column(values, name, "always") for name, values in ranking.items()] if self.out else None
+            self._write(table, ranking.plot, ranking.best)
+            facts = {"loss": ranking.loss, "method": ranking.method, **ranking}
+            self._print(facts, lambda: ranking, self.out == STANDARD_OUTPUT)

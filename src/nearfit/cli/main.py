@@ -11,59 +11,120 @@ import typer
 from typer import Argument, Option
 
 import nearfit
+from nearfit.cli.wording import in_options
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
-Family = Annotated[Literal["gaussian"], Option(help="The errors' distribution.")]
+Family = Annotated[Literal["gaussian", "binomial", "poisson"], Option(help="The distribution of y.")]
 Robust = Annotated[int | None, Option(metavar="PASSES", help="Passes that take weight from outliers.")]
+Intercept = Annotated[bool, Option(help="Add a constant term.")]
+Ridge = Annotated[str, Option(help="The penalty on standardised coefficients: a number, or auto.")]
+Collinear = Annotated[Literal["raise", "drop"], Option(help="What to do with a term that depends on others.")]
+Standardize = Annotated[bool, Option(help="Apply the rule to standardised columns.")]
+Seed = Annotated[int, Option(help="For the order of the rows.")]
+File = Annotated[Path, Argument(help="A CSV, Parquet or Excel file, or - for CSV on standard input.")]
+
+# Commands are put together from sets of options, each written as the signature of an empty function.
 
 
-def _shared_options(
-    file: Annotated[Path, Argument(help="A CSV, Parquet or Excel file, or - for CSV on standard input.")],
+def _data(
+    file: File,
     x: Annotated[
-        list[str], Option("-x", metavar="COLUMN", help="A predictor: numbers or dates. loess takes up to four.")
-    ],
-    y: Annotated[str, Option("-y", metavar="COLUMN", help="The response.")],
-    weights: Annotated[str | None, Option(metavar="COLUMN", help="Each row's precision.")] = None,
-    out: Annotated[Path | None, Option(help="Write fit and band as CSV or Parquet; - is standard output.")] = None,
+        list[str] | None, Option("-x", metavar="COLUMN", help="A predictor: numbers or dates. Repeat it for several.")
+    ] = None,
+    y: Annotated[str | None, Option("-y", metavar="COLUMN", help="The response.")] = None,
+    formula: Annotated[str | None, Option(help='In place of -x and -y, as in "y ~ a + I(a**2) + C(site)".')] = None,
+    weights: Annotated[
+        str | None, Option(metavar="COLUMN", help="Each row's precision, or its number of trials.")
+    ] = None,
+) -> None: ...
+
+
+def _saved(model: Annotated[Path, Argument(help="A file that --save wrote.")], file: File) -> None: ...
+
+
+def _points(
+    by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Fit each group of rows apart.")] = None,
     grid: Annotated[
         int | None, Option(min=2, metavar="N", help="Fit N evenly spaced points on each predictor.")
     ] = None,
-    at: Annotated[Path | None, Option(help="Fit the points in this file's x columns.")] = None,
-    plot: Annotated[Path | None, Option(help="Draw data, curve and band as PNG, SVG or PDF.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print the summary as JSON.")] = False,
+    at: Annotated[Path | None, Option(help="Fit the points in this file.")] = None,
+) -> None: ...
+
+
+def _table(
+    out: Annotated[Path | None, Option(help="Write the results as CSV or Parquet; - is standard output.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None: ...
+
+
+def _picture(plot: Annotated[Path | None, Option(help="Draw a picture as PNG, SVG or PDF.")] = None) -> None: ...
+
+
+def _keeping(
+    report: Annotated[Path | None, Option(help="Write an HTML page to share.")] = None,
+    save: Annotated[Path | None, Option(help="Save the model, for nearfit predict.")] = None,
+) -> None: ...
+
+
+def _band(
     level: Annotated[float, Option(help="The band's coverage.")] = 0.95,
     band: Annotated[
         Literal["confidence", "prediction", "simultaneous"], Option(help="What the band covers.")
     ] = "confidence",
     method: Annotated[
-        Literal["classical", "sandwich", "corrected"] | None, Option(help="What the band allows for.")
+        Literal["classical", "sandwich", "corrected", "profile"] | None,
+        Option(help="What the band allows for. profile is for the coefficients of logistic."),
     ] = None,
+) -> None: ...
+
+
+def _reading(
     decimal: Annotated[Literal[".", ","] | None, Option(help="The file's decimal mark, if it is ambiguous.")] = None,
     dates: Annotated[
-        Literal["auto", "day-first", "month-first", "never"], Option(help="How the file writes dates.")
+        Literal["auto", "day-first", "month-first", "year-first", "never"], Option(help="How the file writes dates.")
     ] = "auto",
+    empty: Annotated[list[str] | None, Option(metavar="TEXT", help="Another spelling of an empty cell.")] = None,
     encoding: Annotated[str, Option(help="The file's text encoding.")] = "utf-8",
     sheet: Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet, if several could serve.")] = None,
-) -> None:
-    """The options of every model's command."""
+) -> None: ...
+
+
+def _add(own: Callable[..., Any], sets: list[Callable[..., None]], run: Callable[[Any, Any], None]) -> None:
+    """The command of the function `own`. `run` gets the job and what that function returns for its own options."""
+    names = list(inspect.signature(own).parameters)
+
+    @functools.wraps(own)
+    def command(**options: Any) -> None:
+        from nearfit.cli.job import Job
+
+        arguments = own(**{name: options.pop(name) for name in names})
+        run(Job(**options), arguments)
+
+    parameters = [
+        each for source in (sets[0], own, *sets[1:]) for each in inspect.signature(source).parameters.values()
+    ]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    app.command()(command)
 
 
 def _model_command(settings: Callable[..., dict[str, Any]]) -> None:
     """Make a command from a function that takes a model's own options and returns the model's arguments."""
-    shared, own = (list(inspect.signature(each).parameters.values()) for each in (_shared_options, settings))
+    name = settings.__name__
 
-    @functools.wraps(settings)
-    def command(**options: Any) -> None:
-        from nearfit.cli.job import Job
+    def run(job: Any, arguments: dict[str, Any]) -> None:
+        two_classes = name in ("logistic", "perceptron") or arguments.get("family") == "binomial"
+        job.fit(functools.partial(getattr(nearfit, name), **arguments), "outcome" if two_classes else "number")
 
-        arguments = settings(**{option.name: options.pop(option.name) for option in own})
-        Job(**options).run(functools.partial(getattr(nearfit, settings.__name__), **arguments))
+    _add(settings, [_data, _points, _table, _picture, _keeping, *[_band] * (name != "perceptron"), _reading], run)
 
-    required = [option for option in shared if option.default is option.empty]
-    command.__signature__ = inspect.Signature([*required, *own, *shared[len(required) :]])  # type: ignore[attr-defined]
-    command.__annotations__ = _shared_options.__annotations__ | settings.__annotations__
-    app.command()(command)
+
+def _command(*sets: Callable[..., None]) -> Callable[[Callable[..., Any]], None]:
+    """Make a command that runs the job's method of the same name."""
+    return lambda own: _add(
+        own, [*sets, _reading], lambda job, arguments: getattr(job, own.__name__)(**arguments or {})
+    )
 
 
 def _number_or_text(text: str) -> float | str:
@@ -75,7 +136,12 @@ def _number_or_text(text: str) -> float | str:
 
 @_model_command
 def lwr(
-    tau: Annotated[str, Option(help="The bandwidth: a number, a duration such as 30d, or auto.")] = "auto",
+    tau: Annotated[
+        str,
+        Option(
+            help="The bandwidth: a number, a duration such as 30d, one for each predictor with commas between, or auto."
+        ),
+    ] = "auto",
     degree: Annotated[int, Option(help="Of the local polynomial, from 0 to 3.")] = 1,
     kernel: Annotated[
         Literal["gaussian", "tricube", "epanechnikov", "uniform"], Option(help="The weights' shape.")
@@ -85,7 +151,7 @@ def lwr(
     neighbors: Annotated[int | None, Option(metavar="K", help="Widen sparse windows to reach K distinct x.")] = None,
 ) -> dict[str, Any]:
     """Locally weighted regression, with a bandwidth that it can choose."""
-    return locals() | {"tau": _number_or_text(tau)}
+    return locals() | {"tau": [*map(_number_or_text, tau.split(","))] if "," in tau else _number_or_text(tau)}
 
 
 @_model_command
@@ -119,6 +185,63 @@ def loess(
     return locals() | {"span": _number_or_text(span), "parametric": parametric or (), "drop_square": drop_square or ()}
 
 
+@_model_command
+def linear(intercept: Intercept = True, ridge: Ridge = "0", collinear: Collinear = "raise") -> dict[str, Any]:
+    """Least squares."""
+    return locals() | {"ridge": _number_or_text(ridge)}
+
+
+@_model_command
+def polynomial(
+    degree: Annotated[str, Option(help="A whole number, or auto.")] = "auto",
+    ridge: Ridge = "0",
+    collinear: Collinear = "raise",
+) -> dict[str, Any]:
+    """Least squares on powers and products, up to a degree that it can choose."""
+    return locals() | {"degree": int(degree) if degree.isdecimal() else degree, "ridge": _number_or_text(ridge)}
+
+
+@_model_command
+def logistic(
+    intercept: Intercept = True,
+    ridge: Ridge = "0",
+    firth: Annotated[
+        Literal["no", "yes", "auto"], Option(help="Use Firth's estimate; auto only under separation.")
+    ] = "no",
+    collinear: Collinear = "raise",
+    solver: Annotated[Literal["newton", "gradient", "stochastic"], Option(help="How to climb.")] = "newton",
+    rate: Annotated[float | None, Option(help="An ascent's learning rate; by default it adapts.")] = None,
+    epochs: Annotated[int | None, Option(help="The most passes of an ascent.")] = None,
+    standardize: Standardize = True,
+    seed: Seed = 0,
+) -> dict[str, Any]:
+    """Logistic regression, for two classes or for shares of successes."""
+    return locals() | {"ridge": _number_or_text(ridge), "firth": firth if firth == "auto" else firth == "yes"}
+
+
+@_model_command
+def perceptron(
+    rate: Annotated[float, Option(help="The size of an update.")] = 1.0,
+    epochs: Annotated[int, Option(help="The most passes.")] = 1000,
+    standardize: Standardize = True,
+    shuffle: Annotated[bool, Option(help="Visit the rows in a new order in each pass.")] = True,
+    average: Annotated[bool, Option(help="Average the weights over all visits.")] = False,
+    seed: Seed = 0,
+) -> dict[str, Any]:
+    """The perceptron: a hyperplane between two classes."""
+    return locals()
+
+
+@_command(_data, _table, _picture, _keeping)
+def compare() -> None:
+    """Try the global and local models that suit y, and rank them. --save and --report take the best."""
+
+
+@_command(_saved, _table, _band)
+def predict() -> None:
+    """Apply a saved model to the rows of a file."""
+
+
 def _print_version(wanted: bool) -> None:
     if wanted:
         print(f"nearfit {nearfit.__version__}")
@@ -141,5 +264,5 @@ def main() -> None:
         described = (
             f"{problem.filename}: {problem.strerror}" if isinstance(problem, OSError) and problem.filename else problem
         )
-        print(f"nearfit: error: {described}", file=sys.stderr)
+        print(f"nearfit: error: {in_options(str(described))}", file=sys.stderr)
         sys.exit(2)

@@ -12,8 +12,8 @@ from nearfit.core.lazy import lazy
 from nearfit.core.quantiles import critical_value
 from nearfit.data.arrays import Floats
 from nearfit.data.options import positive_number
-from nearfit.local.loess.anova import anova
 from nearfit.local.loess.model import LoessFit
+from nearfit.workflows.anova import anova
 
 
 class loess_outputs:

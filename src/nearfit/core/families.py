@@ -81,6 +81,13 @@ def terms_at(family: Family, eta: Floats, y: Floats | None = None) -> Terms:
     return Terms(*table[:, : eta.size])
 
 
+def link(family: Family, mean: Floats) -> Floats:
+    """From the mean to η. A probability that was rounded to 0 or 1 counts as the nearest that is not."""
+    if family == Family.GAUSSIAN:
+        return mean
+    return np.asarray(np.log(mean.clip(1e-300)) - (np.log((1 - mean).clip(1e-16)) if family == Family.BINOMIAL else 0))
+
+
 def left_out_eta(eta: Floats, y: Floats, fit: Terms, leverages: Floats) -> Floats:
     """Each row's η after one Newton step towards the fit without that row. In least squares the step is exact."""
     return np.asarray(eta - (y - fit.mean) / fit.variance * leverages / (1 - leverages).clip(1e-9))

@@ -1,13 +1,21 @@
 """What every fit offers."""
 
+import contextlib
+import copy
+import html
 import inspect
+import os
 import warnings
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from types import FrameType
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from nearfit.core.families import Family
 from nearfit.core.lazy import fields_only, lazy
 from nearfit.core.selection import Selection
 from nearfit.data.arrays import Floats
@@ -20,12 +28,34 @@ class NearfitWarning(UserWarning):
     """The result stands, but deserves a look."""
 
 
-def warn(message: str) -> None:
-    """Warn at the line that called nearfit."""
-    frame, level = inspect.currentframe(), 1
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+
+
+@contextlib.contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Keeps this thread's warnings in a list instead. Python's own filters would affect other threads too."""
+    messages: list[str] = []
+    token = _collected.set(messages)
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)
+
+
+def calling_frame() -> tuple[FrameType | None, int]:
+    """That of the code that called nearfit, and how far it is above the caller."""
+    frame, level = inspect.currentframe(), 0
     while frame and frame.f_globals.get("__name__", "").startswith("nearfit."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, NearfitWarning, stacklevel=level)
+    return frame, level
+
+
+def warn(message: str) -> None:
+    """Warn at the line that called nearfit."""
+    if (messages := _collected.get()) is None:
+        warnings.warn(message, NearfitWarning, stacklevel=calling_frame()[1])
+    else:
+        messages.append(message)
 
 
 def read_only(values: np.ndarray) -> np.ndarray:
@@ -38,6 +68,9 @@ class Summary(str):
     """Text that shows as itself at a prompt or in a notebook."""
 
     __repr__ = str.__str__
+
+    def _repr_html_(self) -> str:
+        return f'<pre class="tex2jax_ignore mathjax_ignore">{html.escape(self)}</pre>'
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +89,20 @@ class Interval:
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(ABC):
     name: ClassVar[str]  # of the function that makes such fits
+    _methods: ClassVar[tuple[str, ...]] = "classical", "sandwich", "corrected"  # of its bands
     sample: Sample
     selection: Selection | None
 
-    __getstate__ = fields_only
+    def __getstate__(self) -> dict[str, Any]:
+        """Without its rows, a fit could not compute its statistics again."""
+        return dict(vars(self)) if self.sample.discarded else fields_only(self)
+
+    def _dropping_missing(self) -> Self:
+        """The same fit, but a new point with a missing value gives NaN rather than an error."""
+        sample, other = self.sample, copy.copy(self)
+        formula = sample.formula and replace(sample.formula, source=replace(sample.source, missing="drop"))
+        vars(other)["sample"] = replace(sample, missing="drop", formula=formula)
+        return other
 
     @lazy
     @abstractmethod
@@ -76,6 +119,25 @@ class Fit(ABC):
         """The fit at new points."""
 
     @property
+    def _family(self) -> Family:
+        return Family.GAUSSIAN
+
+    @property
+    def family(self) -> str:
+        """The distribution of y."""
+        return self._family.name.lower()
+
+    @property
+    @abstractmethod
+    def has_band(self) -> bool:
+        """Whether `interval` can be used."""
+
+    @property
+    def band_method(self) -> str:
+        """The method that `interval` uses unless told otherwise."""
+        return "classical"
+
+    @property
     @abstractmethod
     def settings(self) -> dict[str, Any]:
         """The arguments that give this fit again."""
@@ -89,6 +151,21 @@ class Fit(ABC):
     def _leverages(self) -> Floats | None:
         """How far the fit at each row that counts follows that row's y, where the model has such a measure."""
 
+    @property
+    def labels(self) -> np.ndarray:
+        """Of a two-class fit: the other class, and then the event."""
+        if self.sample.labels is None:
+            raise AttributeError("only fits of two classes have labels")
+        return read_only(self.sample.labels)
+
+    def classify(self, new: Any = None) -> np.ndarray:
+        """The event's label where `predict` is at least ½, otherwise the other label, and None at a missing point."""
+        if self.sample.labels is None:
+            raise ValueError('only fits of two classes can classify: logistic, perceptron, or family="binomial"')
+        predicted = self.predict(new)
+        labels = self.sample.labels[(predicted >= 0.5).astype(np.intp)]
+        return np.where(unknown, np.array(None), labels) if (unknown := np.isnan(predicted)).any() else labels
+
     def summary(self) -> Summary:
         """The model, its statistics, what its band covers and anything that deserves a look, as text."""
         from nearfit.report.summary import summarise
@@ -98,17 +175,33 @@ class Fit(ABC):
     def plot(self, ax: Any = None, kind: str = "fit", *, at: Any = None) -> Any:
         """Draw on Matplotlib axes, or on new ones, and return them.
 
-        `kind` is "fit" (data, curve and band), "selection" (training and validation error), "residuals", or
-        "weights" (the weights of the query `at`, and its local polynomial).
+        Every fit has the kinds "fit" (data, curve and band; contours or a decision boundary on two predictors; slices
+        on more), "residuals", "selection" (training and validation error of an automatic choice) and "learning" (the
+        same against the number of rows). Local fits add "weights" (those of the query `at`), least squares "qq",
+        polynomials "degrees" (several side by side), and `logistic` and `perceptron` "history".
         """
         from nearfit.report.plots import plot
 
         return plot(self, ax, kind, at)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one HTML page, which needs no network, with the fit, its summary and its diagnostics."""
+        from nearfit.report.page import write_page
+
+        write_page(self, path)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file for `nearfit.load`. That of a local fit holds its training rows."""
+        from nearfit.workflows.saving import save
+
+        save(self, path)
 
     def __repr__(self) -> str:
         settings = ", ".join(
             f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value!r}"
             for name, value in self.settings.items()
         )
-        data = f"{self.sample.response} on {self.sample.predictors}, {count(self.sample.y.size, 'row')}"
-        return f"<{self.name} fit of {data}: {settings}>"
+        return f"<{self.name} fit of {self.sample.described}, {count(self.sample.rows, 'row')}: {settings}>"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()

@@ -61,5 +61,5 @@ def _copy_rows(source: Floats, x: Floats, start: int) -> tuple[Floats, Floats]:
     return (bounds[0] + bounds[2]).min(axis=1), (bounds[1] + bounds[2]).max(axis=1)
 
 
-def read(x: Any, y: Any, weights: Any, missing: Missing, by_rows: bool = False) -> Sample:
-    return read_sample(x, y, weights, missing, in_parallel, by_rows, _copy_rows)
+def read(x: Any, y: Any, weights: Any, missing: Missing, by_rows: bool = False, text: bool = False) -> Sample:
+    return read_sample(x, y, weights, missing, in_parallel, by_rows, _copy_rows, text)

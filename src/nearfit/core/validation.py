@@ -22,7 +22,11 @@ def describe_folds(length: int) -> str:
 
 def folds(sample: Sample, length: int) -> list[Indices]:
     """Blocks of `length` rows, in the order of the predictors, dealt out in turn. The input's order plays no part."""
-    keys: list[Floats] = [sample.y, *sample.x[2::-1]]
+    keys: list[Floats] = [
+        sample.y,
+        *sample.x[2::-1],
+        *[sample.y] * (sample.labels is not None),
+    ]  # classes are shared out
     order = np.lexsort(keys) if length == 1 else np.argsort(sample.x[0], kind="stable")
     turn = np.arange(order.size) // length
     if length > 1:  # ties stay together

@@ -3,6 +3,7 @@
 import datetime as dt
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal
@@ -10,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from nearfit.data.arrays import Floats
-from nearfit.data.columns import Column
+from nearfit.data.columns import Column, Text
 
 _NANOSECONDS_A_DAY = 86_400e9
 _DAYS_IN = {
@@ -31,7 +32,7 @@ _DAYS_IN = {
 }
 _DURATION = re.compile(r"\s*([-+]?[\d.]+(?:e[-+]?\d+)?)\s*([a-z]*)\s*")
 
-Kind = Literal["numbers", "dates", "durations"]
+Kind = Literal["numbers", "dates", "durations", "text"]
 
 
 def _kind(values: np.ndarray) -> Kind:
@@ -44,6 +45,12 @@ def _seconds_and_nanoseconds(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return seconds.view(np.int64), (times - seconds).astype("m8[ns]").view(np.int64)
 
 
+def unseen_level(name: str, level: Any, levels: Sequence[Any]) -> ValueError:
+    new, *known = (f"{each:g}" if isinstance(each, float) else repr(each) for each in [level, *levels[:8]])
+    more = ", …" * (len(levels) > 8)
+    return ValueError(f"{name} has the level {new}, which the fit has not seen; it knows {', '.join(known)}{more}")
+
+
 @dataclass(frozen=True)
 class Axis:
     """Numbers count from `origin`. Dates and durations count days from `origin` seconds and `nanoseconds`."""
@@ -53,10 +60,13 @@ class Axis:
     origin: int = 0
     nanoseconds: int = 0
     zone: str | None = None
+    labels: tuple[Any, ...] = ()  # of text, whose coordinates are places in this list
 
     @classmethod
     def of(cls, column: Column) -> "Axis":
         values, kind = column.values, _kind(column.values)
+        if column.labels is not None:
+            return cls(column.name, "text", labels=tuple(column.labels.tolist()))
         if values.dtype.kind in "fb":
             return cls(column.name)
         known = values if column.absent is None else values[~column.absent]
@@ -72,16 +82,23 @@ class Axis:
         """The coordinate that coefficients count from: that of the number 0, or of the first date."""
         return -self.origin if self.kind == "numbers" else 0
 
+    @property
+    def text(self) -> Text:
+        """How to read strings among new points."""
+        return "always" if self.kind == "text" else "never"
+
     def coordinates(self, column: Column, out: Floats | None = None) -> Floats:
         """In `out` or a new array, with NaN where a value is missing."""
         values, result = column.values, np.empty(column.values.size) if out is None else out
-        if column.labels is not None:
-            raise ValueError(f"{column.name} holds text, such as {column.labels[0]!r}, where numbers are needed")
-        if _kind(values) != self.kind:
+        if self.kind == "text":
+            result[:] = self._places(column)
+        elif column.labels is not None:
+            raise ValueError(f"{column.name} holds text, such as {column.labels[0]!r}, where {self.kind} are needed")
+        elif _kind(values) != self.kind:
             if not values.size:
                 return result
             raise ValueError(f"{self.name} holds {self.kind}, but the new points are {_kind(values)}")
-        if self.kind != "numbers":
+        elif self.kind != "numbers":
             seconds, nanoseconds = _seconds_and_nanoseconds(self._in_utc(column))
             result[:] = ((seconds - self.origin) * 1e9 + (nanoseconds - self.nanoseconds)) / _NANOSECONDS_A_DAY
             result[np.isnat(values)] = np.nan
@@ -96,6 +113,19 @@ class Axis:
         if column.absent is not None:
             result[column.absent] = np.nan
         return result
+
+    def _places(self, column: Column) -> Floats:
+        """Numbers match labels too, as categories may be numbers, and a file cannot tell 7 from "7"."""
+        if column.labels is None:
+            labels, codes = np.unique(column.values, return_inverse=True)
+        else:
+            labels, codes = column.labels, column.values
+        known = {label: place for place, each in enumerate(self.labels) for label in (str(each), each)}
+        places = [known.get(each, known.get(str(each), -1)) if each == each else np.nan for each in labels.tolist()]
+        found = np.array(places or [np.nan], np.float64)[codes]
+        if (unseen := np.flatnonzero((found < 0) & (True if column.absent is None else ~column.absent))).size:
+            raise unseen_level(self.name, labels.tolist()[codes[unseen[0]]], self.labels)
+        return found
 
     def _in_utc(self, column: Column) -> np.ndarray:
         """New dates without a time zone are read in the zone of the data."""
@@ -115,7 +145,7 @@ class Axis:
 
     def values(self, coordinates: Floats) -> np.ndarray:
         """The reverse of `coordinates`, for display: dates are rounded to microseconds."""
-        if self.kind == "numbers":
+        if self.kind in ("numbers", "text"):
             return coordinates + self.origin
         microseconds = np.round((coordinates * _NANOSECONDS_A_DAY + self.nanoseconds) / 1e3).astype("m8[us]")
         return np.asarray(np.array(self.origin, "M8[s]" if self.kind == "dates" else "m8[s]") + microseconds)

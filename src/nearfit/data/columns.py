@@ -2,11 +2,14 @@
 
 import datetime as dt
 import re
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+Text = Literal["never", "unless dates", "always"]  # when strings are labels; otherwise they must be ISO dates
 
 
 class Column(NamedTuple):
@@ -14,27 +17,29 @@ class Column(NamedTuple):
     values: np.ndarray  # integers, floats, dates or durations; may be the caller's own array
     absent: np.ndarray | None = None  # entries that are missing though their type cannot say so
     zone: str | None = None  # of dates, which are held in UTC
-    labels: np.ndarray | None = None  # of text: its distinct values in ascending order, which `values` index
+    labels: np.ndarray | None = None  # of text: its distinct values, which `values` index
 
     def part(self, rows: slice | np.ndarray) -> "Column":
         return self._replace(values=self.values[rows], absent=None if self.absent is None else self.absent[rows])
 
 
-def read_columns(source: Any, name: str, text: bool = False) -> list[Column]:
-    """The columns of a vector, matrix, series or frame. `name` serves where they have none of their own.
-
-    Strings other than ISO dates are refused, unless `text` is allowed.
-    """
+def read_columns(source: Any, name: str, text: Text = "never") -> list[Column]:
+    """The columns of a vector, matrix, series or frame. `name` serves where they have none of their own."""
     if isinstance(source, Column):
         return [source]
     if isinstance(source, list) and source and isinstance(source[0], Column):
         return source
+    if isinstance(source, Mapping):
+        return [read_column(values, str(key), text)._replace(name=str(key)) for key, values in source.items()]
     if type(source).__module__.partition(".")[0] in ("pandas", "polars", "pyarrow"):
         import narwhals.stable.v2 as nw
 
         wrapped = nw.from_native(source, eager_only=True, allow_series=True, pass_through=True)
         if isinstance(wrapped, nw.DataFrame):
-            return [_from_series(series, name, text) for series in wrapped.iter_columns()]
+            names = _numbered(name, len(wrapped.columns))
+            return [
+                _from_series(series, each, text) for series, each in zip(wrapped.iter_columns(), names, strict=True)
+            ]
         if isinstance(wrapped, nw.Series):
             return [_from_series(wrapped, name, text)]
         name = source.name if isinstance(getattr(source, "name", None), str) else name  # a pandas index
@@ -48,19 +53,24 @@ def read_columns(source: Any, name: str, text: bool = False) -> list[Column]:
         raise ValueError(f"{name} must be a column or a table, but it has shape {values.shape}")
     if values.ndim < 2:
         return [_from_array(values.reshape(-1), name, text)]
-    names = [name] if values.shape[1] == 1 else [f"{name}[{j}]" for j in range(values.shape[1])]
-    return [_from_array(values[:, j], each, text) for j, each in enumerate(names)]
+    return [_from_array(values[:, j], each, text) for j, each in enumerate(_numbered(name, values.shape[1]))]
 
 
-def read_column(source: Any, name: str, text: bool = False) -> Column:
+def _numbered(name: str, columns: int) -> list[str]:
+    return [name] if columns == 1 else [f"{name}[{j}]" for j in range(columns)]
+
+
+def read_column(source: Any, name: str, text: Text = "never") -> Column:
     columns = read_columns(source, name, text)
     if len(columns) != 1:
         raise ValueError(f"{name} must be one column, but it has {len(columns)}")
     return columns[0]
 
 
-def _from_series(series: Any, fallback: str, text: bool) -> Column:
+def _from_series(series: Any, fallback: str, text: Text) -> Column:
     name = series.name if isinstance(series.name, str) and series.name else fallback
+    if text != "never" and (order := _declared_order(series)) is not None:
+        return _from_text(series.to_numpy().tolist(), name, order)
     zone = getattr(series.dtype, "time_zone", None)
     if zone:
         series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
@@ -70,7 +80,15 @@ def _from_series(series: Any, fallback: str, text: bool) -> Column:
     return _from_array(series.to_numpy(), name, text)._replace(**{"zone": zone} if zone else {})
 
 
-def _from_array(values: np.ndarray, name: str, text: bool) -> Column:
+def _declared_order(series: Any) -> list[Any] | None:
+    """Of the categories, which decides the reference level and the event."""
+    native = series.to_native()
+    if getattr(getattr(native, "dtype", None), "name", None) == "category":
+        return list(native.cat.categories.tolist())
+    return list(series.dtype.categories) if type(series.dtype).__name__ == "Enum" else None
+
+
+def _from_array(values: np.ndarray, name: str, text: Text) -> Column:
     absent = np.ma.getmaskarray(values) if type(values).__name__ == "MaskedArray" else None
     values = np.asarray(values).reshape(-1)
     if values.dtype.kind in "biufMm":
@@ -81,7 +99,7 @@ def _from_array(values: np.ndarray, name: str, text: bool) -> Column:
     if absent is not None:
         items = [None if masked else item for item, masked in zip(items, absent, strict=True)]
     first = next(filter(_is_known, items), None)
-    if text and isinstance(first, str) and not _ISO_DATE.match(first):
+    if isinstance(first, str) and (text == "always" or (text != "never" and not _ISO_DATE.match(first))):
         return _from_text(items, name)
     return _from_objects([item if _is_known(item) else None for item in items], name)
 
@@ -91,11 +109,11 @@ def _is_known(item: Any) -> bool:
     return item is not None and ((same := item == item) is True or same is np.True_)
 
 
-def _from_text(items: list[Any], name: str) -> Column:
-    distinct = set(items)
-    labels = sorted({str(item) for item in distinct if _is_known(item)})
+def _from_text(items: list[Any], name: str, order: list[Any] | None = None) -> Column:
+    distinct, spell = set(items), str if order is None else lambda item: item
+    labels = sorted({str(item) for item in distinct if _is_known(item)}) if order is None else order
     places = {label: place for place, label in enumerate(labels)}
-    codes = {item: places[str(item)] if _is_known(item) else -1 for item in distinct}
+    codes = {item: places[spell(item)] if _is_known(item) else -1 for item in distinct}
     values = np.fromiter(map(codes.__getitem__, items), np.intp, len(items))
     return Column(name, values.clip(0), values < 0 if -1 in codes.values() else None, labels=np.array(labels, object))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from nearfit.data.arrays import Floats
 from nearfit.data.columns import Column, read_column
-from nearfit.data.sample import Sample, listed
+from nearfit.data.sample import Sample, count, listed
 
 
 def read_classes(y: Any, read: Callable[[Column], Sample], shares: bool = True) -> Sample:
@@ -16,7 +16,7 @@ def read_classes(y: Any, read: Callable[[Column], Sample], shares: bool = True) 
 
     If `shares` are allowed, numbers from 0 to 1 stay as they are.
     """
-    column = read_column(y, "y", text=True)
+    column = read_column(y, "y", "always")
     sample = read(column._replace(labels=None))
 
     def labels_of(values: Floats) -> np.ndarray:
@@ -39,14 +39,17 @@ def read_classes(y: Any, read: Callable[[Column], Sample], shares: bool = True) 
     return replace(sample, y=(sample.y == high) * 1.0, idle_y=idle, labels=labels_of(np.array([low, high])))
 
 
+def read_counts(sample: Sample) -> Sample:
+    if (negative := np.flatnonzero(sample.y < 0)).size:
+        first = negative[0] if sample.places is None else sample.places[negative[0]]
+        raise ValueError(
+            f"{sample.response} must hold counts, but has {count(negative.size, 'negative value')}, "
+            f"the first at row {first}"
+        )
+    return sample
+
+
 def event(sample: Sample) -> str:
     """What a two-class fit gives the probability of."""
     assert sample.labels is not None
     return f"{sample.response} = {sample.labels.tolist()[1]!r}"
-
-
-def to_labels(sample: Sample, probabilities: Floats) -> np.ndarray:
-    """The more probable label, or None where a predictor is missing."""
-    assert sample.labels is not None
-    labels = sample.labels[(probabilities >= 0.5).astype(np.intp)]
-    return np.where(unknown, np.array(None), labels) if (unknown := np.isnan(probabilities)).any() else labels

@@ -1,10 +1,11 @@
 """The validated data of a fit."""
 
 import operator
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,11 @@ from numpy.typing import NDArray
 from nearfit.data.arrays import Floats, Indices, Mask
 from nearfit.data.axis import Axis
 from nearfit.data.columns import Column, read_column, read_columns
+from nearfit.data.frames import named_columns, pick
 from nearfit.data.options import one_of
+
+if TYPE_CHECKING:
+    from nearfit.data.formula import Formula
 
 Missing = Literal["raise", "drop"]
 Limits = tuple[tuple[float, float], ...]  # the least and greatest of each predictor
@@ -48,6 +53,44 @@ class Sample:
     size: int  # of the input
     places: Indices | None  # in the input, of the rows that count and then of the idle ones
     labels: np.ndarray | None = None  # of a two-class y, which is 0 for the first and 1 for the second
+    formula: "Formula | None" = None  # that made the predictors, unless they are just columns
+    discarded: tuple[int, int] | None = None  # if the arrays have been emptied: how many rows counted, and were idle
+
+    @property
+    def source(self) -> "Sample":
+        """The same rows, with the user's own columns as predictors."""
+        return self.formula.source if self.formula else self
+
+    @property
+    def rows(self) -> int:
+        return self.discarded[0] if self.discarded else self.y.size
+
+    @property
+    def idle_rows(self) -> int:
+        return self.discarded[1] if self.discarded else self.idle_y.size
+
+    def check_rows(self) -> None:
+        if self.discarded:
+            raise ValueError("this needs the training rows, which a saved global fit does not hold")
+
+    def without_rows(self) -> "Sample":
+        formula = self.formula and replace(self.formula, source=self.formula.source.without_rows())
+        x, y = self.x[:, :0].copy(), np.empty(0)
+        return replace(
+            self,
+            x=x,
+            y=y,
+            weights=None,
+            idle_x=x,
+            idle_y=y,
+            places=None,
+            formula=formula,
+            discarded=(self.rows, self.idle_rows),
+        )
+
+    @property
+    def described(self) -> str:
+        return self.formula.parsed.text if self.formula else f"{self.response} on {self.predictors}"
 
     @property
     def predictors(self) -> str:
@@ -55,10 +98,11 @@ class Sample:
 
     @property
     def dropped(self) -> int:
-        return self.size - self.y.size - self.idle_y.size
+        return self.size - self.rows - self.idle_rows
 
     def in_input_order(self, counted: np.ndarray, idle: np.ndarray) -> np.ndarray:
         """Values along the last axis for every input row. Dropped rows get NaN, or 0 among flags."""
+        self.check_rows()
         if self.places is None:
             return counted
         return spread_out(np.concatenate([counted, idle], axis=-1), self.places, self.size)
@@ -69,13 +113,15 @@ class Sample:
 
     def subset(self, rows: Indices) -> "Sample":
         """Some of the rows that count, as if they had been the whole input."""
+        self.check_rows()
         x, weights = _take(self.x, rows), None if self.weights is None else self.weights[rows]
-        return replace(self, x=x, y=self.y[rows], weights=weights, limits=_limits(x), size=rows.size, places=None,
+        return replace(self, x=x, y=self.y[rows], weights=weights, limits=limits_of(x), size=rows.size, places=None, formula=None,
                        idle_x=self.idle_x[:, :0], idle_y=self.idle_y[:0])  # fmt: skip
 
     def apply(self, compute: Callable[[Floats], NDArray[Kind]], new: Any) -> NDArray[Kind]:
         """A function of coordinates [predictor, point] at new points, or at every input row."""
         if new is None:
+            self.check_rows()
             counted = compute(self.x)
             return self.in_input_order(counted, compute(self.idle_x) if self.idle_y.size else counted[..., :0])
         points, absent = self.read_points(new)
@@ -84,26 +130,45 @@ class Sample:
         present = np.flatnonzero(~absent)
         return spread_out(compute(_take(points, present)), present, absent.size)
 
+    def columns_of(self, new: Any) -> list[Column]:
+        """The predictors among new points: by name where both have names, and otherwise by position."""
+        names, table = [axis.name for axis in self.axes], named_columns(new)
+        if table is not None and (
+            all(name in table for name in names) or not re.fullmatch(r"x(\[0\])?", names[0]) or len(table) != len(names)
+        ):
+            return [pick(table, [axis.name], axis.text, "the new points")[0] for axis in self.axes]
+        columns = read_columns(new, "new", self.axes[0].text if len(names) == 1 else "never")
+        if len(names) > 1 and len(columns) == 1 and columns[0].values.size == len(names):
+            columns = read_columns([list(new)], "new")
+        if len(columns) != len(names):
+            raise ValueError(f"the fit has {count(len(names), 'predictor')}, but the new points have {len(columns)}")
+        return columns
+
     def read_points(self, new: Any) -> tuple[Floats, Mask | None]:
         """Coordinates [predictor, point] of new points, and which are missing, if any are and may be."""
         if isinstance(new, Coordinates):
             return np.atleast_2d(new.values), None
-        columns = read_columns(new, "new")
-        named = {column.name: column for column in columns}
-        if len(self.axes) > 1 and len(columns) == 1 and columns[0].values.size == len(self.axes):
-            columns = read_columns([list(new)], "new")
-        elif all(axis.name in named for axis in self.axes):
-            columns = [named[axis.name] for axis in self.axes]
-        elif len(self.axes) > 1 and (shared := [axis.name for axis in self.axes if axis.name in named]):
-            absent = next(axis.name for axis in self.axes if axis.name not in named)
-            raise ValueError(f"the new points have a column {shared[0]!r}, but none named {absent!r}")
-        if len(columns) != len(self.axes):
-            raise ValueError(
-                f"the fit has {count(len(self.axes), 'predictor')}, but the new points have {len(columns)}"
-            )
-        points, limits = _copy(new, self.axes, columns, _is_by_rows(self.x), map, None)
+        if self.formula:
+            points = self.formula.predictors(self.source.read_points(new)[0])
+            limits = limits_of(points)
+        else:
+            columns = self.columns_of(new)
+            if len({column.values.size for column in columns}) > 1:
+                check_sizes(columns)
+            points, limits = _copy(new, self.axes, columns, _is_by_rows(self.x), map, None)
         names = [axis.name for axis in self.axes]
         return points, _incomplete(zip(names, points, limits, strict=True), self.missing, "new ")
+
+    def levels_of(self, axis: Axis) -> Sequence[Any] | None:
+        """Of a column of the `source`, if it is categorical."""
+        if axis.kind == "text" or not self.formula:
+            return axis.labels or None
+        wrapped = re.compile(rf"C\(`?{re.escape(axis.name)}`?[,)]")
+        return next((levels for text, levels in self.formula.levels.items() if wrapped.match(text)), None)
+
+    def at(self, points: Floats) -> Coordinates:
+        """From the coordinates of the `source`."""
+        return Coordinates(self.formula.predictors(points) if self.formula else points)
 
     def new_weights(self, new: Any, weights: Any, size: int) -> Floats:
         """Of `size` new observations. Input rows keep their own; others weigh 1 unless told."""
@@ -141,7 +206,7 @@ def _take(x: Floats, rows: Indices) -> Floats:
     return x.T.take(rows, axis=0).T if _is_by_rows(x) else x.take(rows, axis=1)
 
 
-def _limits(x: Floats) -> Limits:
+def limits_of(x: Floats) -> Limits:
     """NaN for a predictor that holds one."""
     return _paired(x.min(axis=1, initial=np.inf), x.max(axis=1, initial=-np.inf))
 
@@ -176,7 +241,7 @@ def _copy(
         else:
             for values, axis, column in zip(x, axes, columns, strict=True):
                 axis.coordinates(column.part(rows), values[rows])
-        return _limits(x[:, rows])
+        return limits_of(x[:, rows])
 
     pieces = list(each(convert, range(0, max(size, 1), step)))
     if len(pieces) == 1:
@@ -193,7 +258,7 @@ def _numbers(column: Column) -> Floats:
 
 def _with_limits(column: Column) -> tuple[str, Floats, tuple[float, float]]:
     values = _numbers(column)
-    return column.name, values, _limits(values[None])[0]
+    return column.name, values, limits_of(values[None])[0]
 
 
 def read_numbers(source: Any, name: str) -> Floats:
@@ -221,7 +286,7 @@ def _incomplete(
     return incomplete
 
 
-def _check_sizes(columns: list[Column]) -> int:
+def check_sizes(columns: list[Column]) -> int:
     size = columns[0].values.size
     for column in columns:
         if column.values.size != size:
@@ -239,8 +304,9 @@ def read_sample(
     each: Each = map,
     by_rows: bool = False,
     copier: Copier | None = None,
+    text: bool = False,
 ) -> Sample:
-    """`by_rows` keeps each row together in memory.
+    """`by_rows` keeps each row together in memory. Predictors may be `text` if a formula will turn them into numbers.
 
     For speed, `each` may be a `map` that works on pieces side by side, and `copier` may copy rows of a float matrix.
     """
@@ -248,8 +314,10 @@ def read_sample(
     columns = read_columns(x, "x")
     if not (axes := tuple(map(Axis.of, columns))):
         raise ValueError("x has no columns")
+    if not text and (labelled := [axis.name for axis in axes if axis.kind == "text"]):
+        raise ValueError(f"{labelled[0]} holds text; to fit its categories, use a formula")
     others = [read_column(y, "y"), *([] if weights is None else [read_column(weights, "weights")])]
-    size = _check_sizes(columns + others)
+    size = check_sizes(columns + others)
     jobs: list[Any] = [
         partial(_copy, x, axes, columns, by_rows, each, copier),
         *(partial(_with_limits, column) for column in others),

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from nearfit.data.options import one_of, positive_number
 from nearfit.parametric.basis import Basis, Monomial, name_of
 from nearfit.parametric.design import Design
 from nearfit.parametric.serial import serial_correlation
-
-METHODS = "classical", "sandwich"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +44,7 @@ class Solution:
 class GlobalFit(Fit):
     """One linear predictor θᵀx for all the rows."""
 
-    family: ClassVar[Family]
+    _methods = "classical", "sandwich"
     ridge: float
     collinear: str
     _terms: tuple[Monomial, ...]  # all that were asked for, of which the basis may lack some
@@ -76,7 +74,7 @@ class GlobalFit(Fit):
     @property
     def df_residual(self) -> float:
         """n - 2·tr H + tr H² for the hat matrix H; without a ridge, the rows less the parameters."""
-        return self.sample.y.size - 2 * self.trace + float(self._solution.overlap)
+        return self.sample.rows - 2 * self.trace + float(self._solution.overlap)
 
     @property
     @abstractmethod
@@ -95,7 +93,7 @@ class GlobalFit(Fit):
     @property
     def bic(self) -> float:
         """Schwarz's criterion: -2·loglik + log(rows)·parameters."""
-        return math.log(self.sample.y.size) * self._parameters - 2 * self.loglik
+        return math.log(self.sample.rows) * self._parameters - 2 * self.loglik
 
     @lazy
     def serial_correlation(self) -> float:
@@ -116,11 +114,11 @@ class GlobalFit(Fit):
         return self._own_eta if x is self.sample.x else self._design(x).times(self._solution.theta)
 
     def _mean(self, eta: Floats) -> Floats:
-        return eta * self._unit if self.family == Family.GAUSSIAN else terms_at(self.family, eta).mean.copy()
+        return eta * self._unit if self._family == Family.GAUSSIAN else terms_at(self._family, eta).mean.copy()
 
     def _variance(self, eta: Floats) -> Floats | float:
         """Of y at weight 1 and unit dispersion, which is also the slope of the mean in η."""
-        return 1.0 if self.family == Family.GAUSSIAN else terms_at(self.family, eta).variance
+        return 1.0 if self._family == Family.GAUSSIAN else terms_at(self._family, eta).variance
 
     @lazy
     def fitted(self) -> Floats:
@@ -191,8 +189,6 @@ class GlobalFit(Fit):
         """False if the fit follows the rows so closely that the noise cannot be measured."""
         return self._freedom >= 0.5
 
-    band_method = "classical"
-
     @lazy
     def _sandwich(self) -> Floats:
         """HC3 (MacKinnon and White, 1985), inflated for serial correlation."""
@@ -249,8 +245,8 @@ class GlobalFit(Fit):
         `method` is "classical" (the model's own noise) or "sandwich" (also uneven or serially correlated noise).
         """
         level, kind = positive_number(level, "level", below=1), one_of(kind, "kind", KINDS)
-        method = one_of(method or self.band_method, "method", METHODS)
-        if kind == "prediction" and self.family != Family.GAUSSIAN:
+        method = one_of(method or self.band_method, "method", self._methods)
+        if kind == "prediction" and self._family != Family.GAUSSIAN:
             raise ValueError('a new observation is one class or the other, so there is no kind="prediction"')
         if weights is not None and kind != "prediction":
             raise ValueError('weights are those of new observations, so they need kind="prediction"')

@@ -16,6 +16,7 @@ from nearfit.data.scale import binary_unit, subsample
 from nearfit.parametric.basis import Basis, linear_basis, monomials, polynomial_basis
 from nearfit.parametric.candidates import Candidates, read_ridge
 from nearfit.parametric.design import Design
+from nearfit.parametric.diagnostics import findings
 from nearfit.parametric.exact import refined
 from nearfit.parametric.factor import Factor, determined, factorise, may_drop
 from nearfit.parametric.fit import GlobalFit, Solution
@@ -30,7 +31,7 @@ class LinearFit(GlobalFit):
     """Least squares on the columns as they are given."""
 
     name = "linear"
-    family = Family.GAUSSIAN
+    _family = Family.GAUSSIAN
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -85,13 +86,18 @@ class LinearFit(GlobalFit):
     @lazy
     def loglik(self) -> float:
         """The Gaussian log-likelihood, at the variance Σ w·e²/n that maximises it."""
-        rows, weights = self.sample.y.size, self.sample.weights
+        rows, weights = self.sample.rows, self.sample.weights
         if not self._squares:
             return math.inf
         log_variance = math.log(self._squares / rows) + 2 * math.log(self._unit)
         return (0 if weights is None else float(np.log(weights).sum()) / 2) - rows / 2 * (
             math.log(2 * math.pi) + log_variance + 1
         )
+
+    @lazy
+    def findings(self) -> dict[str, str] | None:
+        """Where the residuals contradict the model, and what to use then; None if they are too few or small to tell."""
+        return findings(self)
 
     @property
     def _parameters(self) -> float:
@@ -111,14 +117,14 @@ class LinearFit(GlobalFit):
     def _is_accurate(self, coef: Floats) -> bool:
         """Whether rounding moves each coefficient by under 1e-11 of itself, or 1e-9 of its standard error."""
         solution = self._solution
-        weight = self.sample.y.size if self.sample.weights is None else self.sample.weights.sum()
+        weight = self.sample.rows if self.sample.weights is None else self.sample.weights.sum()
         inflation = np.linalg.norm(solution.whitener * (lengths := 1 / solution.whitener.diagonal()))
         signal = np.linalg.norm((lengths * solution.theta)[int(self.intercept) :]) * inflation + math.sqrt(
             self._squares
         )
         sensitivity = self._scaled_se(solution.whitener)
         errors = 2e-16 * (inflation * signal + math.sqrt(weight) * abs(solution.theta[0])) * sensitivity
-        se = sensitivity * math.sqrt(self._squares / self.sample.y.size)
+        se = sensitivity * math.sqrt(self._squares / self.sample.rows)
         return bool(np.all(errors <= np.maximum(1e-11 * np.abs(coef), 1e-9 * se)))
 
 

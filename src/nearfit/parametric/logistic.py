@@ -15,7 +15,7 @@ from nearfit.core.selection import Score, Selection, halfway, select
 from nearfit.core.table import Table
 from nearfit.data.arrays import Floats
 from nearfit.data.options import is_auto, one_of, positive_number, true_or_false, whole_number
-from nearfit.data.outcomes import event, to_labels
+from nearfit.data.outcomes import event
 from nearfit.data.sample import Sample, count
 from nearfit.parametric.ascent import Ascent, Climber
 from nearfit.parametric.basis import linear_basis
@@ -53,7 +53,7 @@ class LogisticFit(GlobalFit):
     """The probability of an event. `predict` gives it, and `classify` the more probable label."""
 
     name = "logistic"
-    family = Family.BINOMIAL
+    _family = Family.BINOMIAL
     firth: bool
     converged: bool
     _solver: Solver
@@ -67,15 +67,6 @@ class LogisticFit(GlobalFit):
 
     def _refitted(self, sample: Sample) -> Self:
         return cast(Self, fit_logistic(sample, self.intercept, self.ridge, self.firth or "auto", "drop", Solver()))
-
-    @property
-    def labels(self) -> np.ndarray:
-        """The other class, and then the event."""
-        return read_only(cast(np.ndarray, self.sample.labels))
-
-    def classify(self, new: Any = None) -> np.ndarray:
-        """The event's label where its probability is at least ½, and otherwise the other label."""
-        return to_labels(self.sample, self.predict(new))
 
     @lazy
     def _orderings(self) -> float:
@@ -95,7 +86,7 @@ class LogisticFit(GlobalFit):
 
     @lazy
     def _saturated(self) -> float:
-        return float(np.sum(self._weights * saturated(self.family, self.sample.y)))
+        return float(np.sum(self._weights * saturated(self._family, self.sample.y)))
 
     @property
     def deviance(self) -> float:
@@ -115,6 +106,7 @@ class LogisticFit(GlobalFit):
         return History(read_only(np.array(logliks) + self._orderings), read_only(np.array(steps)))
 
     def _profile(self, level: float) -> tuple[Floats, Floats, Floats]:
+        self.sample.check_rows()
         if not self.converged:
             raise ValueError("profile intervals start from the maximum, which this fit has not reached")
         solution, bound = self._solution, student(level, math.inf)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from nearfit.core.families import Family
 from nearfit.core.fit import Fit, read_only, warn
 from nearfit.core.jit import helper, kernel
 from nearfit.core.lanes import (
@@ -29,7 +30,6 @@ from nearfit.core.lazy import lazy
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Indices, Mask
 from nearfit.data.options import positive_number, true_or_false, whole_number
-from nearfit.data.outcomes import to_labels
 from nearfit.data.sample import Each, Sample, count
 from nearfit.data.scale import binary_unit, subsample
 from nearfit.parametric.basis import INTERCEPT
@@ -154,7 +154,9 @@ class PerceptronFit(Fit):
     _centre: Floats
     _weights: Floats
 
+    _family = Family.BINOMIAL
     _leverages = None
+    has_band = False
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -168,17 +170,17 @@ class PerceptronFit(Fit):
         """The name of each coefficient."""
         return [INTERCEPT, *(axis.name for axis in self.sample.axes)]
 
-    @property
-    def labels(self) -> np.ndarray:
-        """Those of 0 and of 1."""
-        return read_only(cast(np.ndarray, self.sample.labels))
-
     @lazy
     def coef(self) -> Floats:
         """The intercept and then each predictor's weight, in the data's units. Dates count days from the first."""
         zeros = np.array([axis.zero for axis in self.sample.axes], np.float64)
         slopes = self._weights[: zeros.size]
         return read_only(np.append(self._weights[-1] - slopes @ (self._centre[: zeros.size] - zeros), slopes))
+
+    @lazy
+    def misclassified(self) -> int:
+        """The number of training rows on the wrong side."""
+        return int(np.count_nonzero(self.sample.counted(self.residuals)))
 
     def _predicted(self, x: Floats) -> Floats:
         rows = np.ascontiguousarray(x.T)
@@ -194,9 +196,10 @@ class PerceptronFit(Fit):
         """h(x), which is 0 or 1, at new points or at every input row."""
         return self.sample.apply(self._predicted, new)
 
-    def classify(self, new: Any = None) -> np.ndarray:
-        """The label on each point's side of the boundary."""
-        return to_labels(self.sample, self.predict(new))
+
+def padded(values: Floats) -> Floats:
+    """To whole lanes, and one more set whose last place holds the intercept."""
+    return np.append(values, np.zeros(-values.size % _WIDTH + _WIDTH))
 
 
 def _pieces(rows: Floats, finer: int = 1) -> list[slice]:
@@ -234,7 +237,7 @@ class _Learner:
         sample, size = self.sample, len(self.sample.axes)
         self.rows, self.random = np.ascontiguousarray(sample.x.T), np.random.default_rng(self.rule.seed)
         self.steps = self.rule.rate * (np.ones(1) if sample.weights is None else sample.weights)
-        self.state = aligned_empty(4, -(-size // _WIDTH) * _WIDTH + _WIDTH)
+        self.state = aligned_empty(4, padded(self.rows[0]).size)
         self.state[:] = 0
         standards = _standards(sample, self.rows) if self.rule.standardize else (0, 1)
         self.state[_CENTRE, :size], self.state[_SCALE, :size] = standards

@@ -1,5 +1,6 @@
 """What all pictures share: colours, axes with dates, legends and the rows themselves."""
 
+import math
 from typing import Any
 
 import matplotlib.axis
@@ -8,13 +9,42 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 
+from nearfit.core.fit import Fit
 from nearfit.data.arrays import Floats
 from nearfit.data.axis import Axis
+from nearfit.data.outcomes import event
 from nearfit.data.sample import count
 
 DATA, CURVE, ACCENT = "#5c6670", "#0b6fb8", "#d1495b"
 _DENSITY = LinearSegmentedColormap.from_list("density", ["#c9ced3", "#353b41"])
+FIGURE: dict[str, Any] = {"figsize": (9, 5), "layout": "constrained"}
 _MOST_DOTS = 20_000  # more rows are drawn as a density
+
+
+def new_axes() -> Axes:
+    from matplotlib import pyplot
+
+    return pyplot.subplots(**FIGURE)[1]  # type: ignore[no-any-return]
+
+
+def panels(ax: Axes, number: int, **shared: Any) -> np.ndarray:
+    """Axes that take the place of `ax`."""
+    columns = number if number <= 3 else math.ceil(math.sqrt(number))
+    whole = ax.get_subplotspec() or ax.figure.add_gridspec(1, 1)[0]
+    grid = np.ravel(whole.subgridspec(math.ceil(number / columns), columns).subplots(**shared))
+    for unused in ax, *grid[number:]:
+        unused.remove()
+    return grid[:number]
+
+
+def label_response(ax: Axes, fit: Fit) -> None:
+    ax.set_ylabel(response(fit), parse_math=False)
+
+
+def response(fit: Fit) -> str:
+    if fit.sample.labels is None:
+        return fit.sample.response
+    return f"{'whether' if fit.name == 'perceptron' else 'probability that'} {event(fit.sample)}"
 
 
 def place(axis: Axis, coordinates: Floats) -> Any:
@@ -24,19 +54,31 @@ def place(axis: Axis, coordinates: Floats) -> Any:
 
 def label_axis(side: matplotlib.axis.Axis, axis: Axis) -> None:
     side.set_label_text(axis.name + " (days)" * (axis.kind == "durations"), parse_math=False)
+    if axis.kind == "text":
+        side.set_ticks(
+            range(len(axis.labels))[:: len(axis.labels) // 12 + 1],
+            axis.labels[:: len(axis.labels) // 12 + 1],
+            parse_math=False,
+        )
     if axis.kind == "dates":
         locator = dates.AutoDateLocator(tz=axis.time_zone())  # type: ignore[no-untyped-call]
         side.set_major_locator(locator)
         side.set_major_formatter(dates.ConciseDateFormatter(locator, tz=axis.time_zone()))  # type: ignore[no-untyped-call]
 
 
-def add_legend(ax: Axes) -> None:
+def add_legend(ax: Axes, columns: int = 3) -> None:
     """Above the axes, where it hides nothing and needs no slow search for room."""
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize="small", borderaxespad=0.2)
+    legend = ax.legend(
+        loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False, fontsize="small", borderaxespad=0.2
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
 
 
 def draw_rows(ax: Axes, axis: Axis, x: Floats, y: Floats, curve: Floats, label: str = "data") -> None:
     """Dots or a density. Outliers that would flatten the picture are counted, not drawn."""
+    if not y.size:  # a saved global fit has no rows
+        return
     low, high = np.quantile(y[:: y.size // 100_000 + 1], [0.02, 0.98], method="nearest")
     low, high = min(low, curve.min()), max(high, curve.max())
     reach = (1 if y.size > _MOST_DOTS else 20) * (high - low)

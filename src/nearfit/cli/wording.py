@@ -1,0 +1,12 @@
+"""The library's messages, in the command's terms."""
+
+import re
+
+_OPTIONS = {"firth=True": "--firth yes", "standardize=True": "--standardize", "rate=None": "no --rate"}
+
+
+def in_options(message: str) -> str:
+    """Remedies name arguments, which here are options."""
+    for argument, option in _OPTIONS.items():
+        message = message.replace(argument, option)
+    return re.sub(r'\b(collinear|solver|method|family|surface|statistics)="(\w+)"', r"--\1 \2", message)

@@ -1,0 +1,263 @@
+"""Formulas such as "y ~ x + I(x**3) + C(site)": from the columns of a frame to the predictors of a model.
+
+formulaic parses and evaluates them. What it learns from the fitted rows is kept as plain data, for new rows and files.
+"""
+
+import copy
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearfit.data.arrays import Floats, Mask
+from nearfit.data.axis import Axis, unseen_level
+from nearfit.data.columns import Column
+from nearfit.data.expressions import check_listed, names_in
+from nearfit.data.sample import Sample, count, limits_of, listed
+
+_MOST_CHARACTERS, _MOST_LEVELS = 100_000, 5000
+
+
+class Factor(NamedTuple):
+    text: str
+    kind: str  # "lookup" for a column's name, "python" for an expression, or "literal"
+
+    @property
+    def names(self) -> dict[str, bool]:
+        """As `names_in`."""
+        return names_in(self.text) if self.kind == "python" else {self.text: True} if self.kind == "lookup" else {}
+
+
+Terms = tuple[tuple[Factor, ...], ...]
+_ONE = (Factor("1", "literal"),)
+
+
+class Parsed(NamedTuple):
+    text: str
+    response: Factor
+    terms: Terms
+
+    @property
+    def has_intercept(self) -> bool:
+        return _ONE in self.terms
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the terms are just columns."""
+        return all(len(term) == 1 and term[0].kind == "lookup" for term in self.terms if term != _ONE)
+
+    @property
+    def names(self) -> dict[str, bool]:
+        """Those on the right, as `names_in` gives them."""
+        found = [pair for term in self.terms for factor in term for pair in factor.names.items()]
+        return dict(found) | {name: True for name, is_value in found if is_value}
+
+    def without_intercept(self) -> "Parsed":
+        return self._replace(terms=tuple(term for term in self.terms if term != _ONE))
+
+    def check_listed(self, columns: Sequence[str]) -> None:
+        for factor in self.response, *(factor for term in self.terms for factor in term):
+            if factor.kind == "python":
+                check_listed(factor.text, columns)
+
+
+def _plain(problem: Exception) -> str:
+    return re.sub(r"\x1b\[[\d;]*m", "", str(problem)).replace("\n\n", " ")
+
+
+@functools.lru_cache(maxsize=64)
+def parse(text: str, columns: tuple[str, ...] = ()) -> Parsed:
+    """`columns` are those that a dot stands for."""
+    import formulaic
+
+    if len(text) > _MOST_CHARACTERS:
+        raise ValueError(f"a formula may have at most {_MOST_CHARACTERS:,} characters")
+    try:
+        sides: Any = formulaic.Formula(text, _context={"__formulaic_variables_available__": columns})
+    except (formulaic.errors.FormulaicError, SyntaxError, RecursionError) as problem:
+        raise ValueError(f"cannot read the formula: {_plain(problem)}") from None
+    both: list[Any] = [getattr(sides, side, None) for side in ("lhs", "rhs")]
+    if not all(isinstance(side, formulaic.SimpleFormula) for side in both):
+        raise ValueError(f'a formula has one response, a ~ and its terms, as in "y ~ a + b", unlike {text!r}')
+    left, right = (
+        tuple(tuple(Factor(each.expr, each.eval_method.value) for each in term.factors) for term in side)
+        for side in both
+    )
+    if len(left) != 1 or len(left[0]) != 1 or not left[0][0].names:
+        raise ValueError(f"the formula {text!r} must have one response on its left; put arithmetic in I(...)")
+    parsed = Parsed(text, left[0][0], right)
+    if not any(parsed.names.values()):
+        raise ValueError(f"the formula {text!r} has no predictors")
+    return parsed
+
+
+def _frame(axes: Sequence[Axis], points: Floats) -> Any:
+    """Dates count days from the first."""
+    import pandas as pd
+
+    def column(axis: Axis, values: Floats) -> Any:
+        return (
+            pd.Categorical.from_codes(values.astype(np.intp), list(axis.labels))
+            if axis.kind == "text"
+            else values - axis.zero
+        )
+
+    return pd.DataFrame({axis.name: column(axis, values) for axis, values in zip(axes, points, strict=True)})
+
+
+def _materialise(
+    terms: Terms, frame: Any, context: Mapping[str, Any], states: Any, levels: Mapping[str, list[Any]]
+) -> Any:
+    from formulaic import ModelSpec, SimpleFormula, errors
+    from formulaic.parser import types
+
+    formula = SimpleFormula(
+        [types.Term([types.Factor(text, eval_method=kind) for text, kind in term]) for term in terms]
+    )
+    encoders = {text: (types.Factor.Kind.CATEGORICAL, {"categories": list(each)}) for text, each in levels.items()}
+    spec = ModelSpec(
+        formula, output="numpy", na_action="ignore", transform_state=copy.deepcopy(states), encoder_state=encoders
+    )
+    try:
+        with np.errstate(all="ignore"):
+            return spec.get_model_matrix(frame, context=context)
+    except (errors.FormulaicError, TypeError) as problem:
+        raise ValueError(f"cannot evaluate the formula: {_plain(problem)}") from None
+
+
+def _values_of(text: str, frame: Any, context: Mapping[str, Any], states: Any) -> np.ndarray:
+    from formulaic.transforms import TRANSFORMS
+    from formulaic.utils.layered_mapping import LayeredMapping
+    from formulaic.utils.stateful_transforms import stateful_eval
+
+    if text in frame:
+        return np.asarray(frame[text])
+    found = stateful_eval(text, LayeredMapping(dict(frame), context, TRANSFORMS), {}, copy.deepcopy(states), None)
+    return np.asarray(getattr(found, "__wrapped__", found))
+
+
+def _tidy(name: str) -> str:
+    """Whole numbers went in as floats."""
+    return name.replace(".0]", "]")
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    parsed: Parsed
+    source: Sample  # the same rows, with the frame's columns as predictors
+    context: Mapping[str, Any] = field(default_factory=dict)  # the caller's own functions and constants
+    states: Mapping[str, Any] = field(default_factory=dict)  # of transforms, such as the mean that `center` takes off
+    levels: Mapping[str, list[Any]] = field(default_factory=dict)  # of each categorical factor
+    references: Mapping[str, Any] = field(default_factory=dict)  # the level that each is compared with, if one is
+    names: tuple[str, ...] = ()
+
+    def _unseen(self, frame: Any, strict: bool) -> Mask:
+        unseen = np.zeros(len(frame), np.bool_)
+        for text, levels in self.levels.items():
+            if text not in frame:  # a column of text has been checked by its axis
+                values = _values_of(text, frame, self.context, self.states)
+                unseen |= (new := ~np.isin(values, np.array(levels, values.dtype)))
+                if strict and new.any():
+                    raise unseen_level(text, values[new].tolist()[0], levels)
+        return unseen
+
+    def predictors(self, points: Floats, strict: bool = True) -> Floats:
+        """From the source's coordinates to the model's. Unless `strict`, an unseen level is missing, not an error."""
+        result, known = np.full((len(self.names), points.shape[1]), np.nan), np.asarray(~np.isnan(points).any(axis=0))
+        if known.any() and self.levels:
+            known[known] = ~self._unseen(_frame(self.source.axes, points[:, known]), strict)
+        if known.any():
+            frame = _frame(self.source.axes, points if known.all() else points[:, known])
+            matrix = _materialise(self.parsed.terms, frame, self.context, self.states, self.levels)
+            if (names := tuple(map(_tidy, matrix.model_spec.column_names))[self.parsed.has_intercept :]) != self.names:
+                raise ValueError(
+                    f"the formula gives the terms {listed(names)}, but was fitted with {listed(self.names)}"
+                )
+            result[:, slice(None) if known.all() else known] = np.asarray(matrix).T[self.parsed.has_intercept :]
+        return result
+
+
+def _check_finite(name: str, values: Floats, rows: np.ndarray | None) -> None:
+    """A term that is undefined for some data is not missing data, and dropping those rows would bias the fit."""
+    if (wrong := np.flatnonzero(~np.isfinite(values))).size:
+        first = wrong[0] if rows is None else rows[wrong[0]]
+        raise ValueError(f"{name} is infinite or undefined in {count(wrong.size, 'row')}, the first at index {first}")
+
+
+def response_of(parsed: Parsed, columns: list[Column], context: Mapping[str, Any]) -> Column:
+    """`columns` are those that it names."""
+    if parsed.response.kind == "lookup":
+        return columns[0]
+    axes = [Axis.of(column) for column in columns]
+    points = np.array([axis.coordinates(column) for axis, column in zip(axes, columns, strict=True)])
+    rows, values = np.flatnonzero(np.isfinite(points).all(axis=0)), np.full(points.shape[1], np.nan)
+    matrix = np.asarray(_materialise(((parsed.response,),), _frame(axes, points[:, rows]), context, {}, {}))
+    if matrix.shape[1] != 1:
+        raise ValueError(f"the response {parsed.response.text} must be one column of numbers")
+    values[rows] = matrix[:, 0]
+    _check_finite(parsed.response.text, values[rows], rows)
+    return Column(parsed.response.text, values)
+
+
+def _with_seen_labels(source: Sample) -> Sample:
+    """A label that only absent rows have is no level of the model."""
+    axes, x, idle = list(source.axes), source.x, source.idle_x
+    for j, axis in enumerate(axes):
+        if (
+            axis.kind == "text"
+            and not (seen := np.bincount(x[j].astype(np.intp), minlength=len(axis.labels)) > 0).all()
+        ):
+            codes = np.where(seen, np.cumsum(seen) - 1, np.nan)
+            x[j], idle[j] = codes[x[j].astype(np.intp)], codes[idle[j].astype(np.intp)]
+            axes[j] = replace(axis, labels=tuple(label for label, kept in zip(axis.labels, seen, strict=True) if kept))
+        if len(axes[j].labels) > _MOST_LEVELS:
+            raise ValueError(
+                f"{axis.name} has {len(axes[j].labels):,} levels, and at most {_MOST_LEVELS:,} can be fitted"
+            )
+    return replace(source, axes=tuple(axes), limits=limits_of(x))
+
+
+def expanded(parsed: Parsed, source: Sample, context: Mapping[str, Any], by_rows: bool) -> Sample:
+    """The sample whose predictors are the formula's terms."""
+    if parsed.is_plain and all(axis.kind != "text" for axis in source.axes):
+        return source
+    source = _with_seen_labels(source)
+    frame = _frame(source.axes, source.x)
+    for text in {factor.text for term in parsed.terms for factor in term if factor.text.startswith("C(")}:
+        if (size := len(set(_values_of(text, frame, context, {}).tolist()))) > _MOST_LEVELS:
+            raise ValueError(f"{text} has {size:,} levels, and at most {_MOST_LEVELS:,} can be fitted")
+    matrix = _materialise(parsed.terms, frame, context, {}, {})
+    spec, skip = matrix.model_spec, int(parsed.has_intercept)
+    names = tuple(map(_tidy, spec.column_names))[skip:]
+    if not names:
+        raise ValueError(f"the formula {parsed.text!r} has no term that varies")
+    x = np.array(np.asarray(matrix).T[skip:], np.float64, order="F" if by_rows else "C")
+    for name, values in zip(names, x, strict=True):
+        _check_finite(name, values, source.places)
+    levels = {
+        text: np.array(state["categories"], object).tolist()
+        for text, (_, state) in spec.encoder_state.items()
+        if "categories" in state
+    }
+    references = {
+        text: unlisted[0]
+        for text, each in levels.items()
+        if len(unlisted := [level for level in each if not any(_tidy(f"{text}[T.{level}]") in name for name in names)])
+        == 1
+        and len(each) > 1
+    }
+    formula = Formula(parsed, source, context, spec.transform_state, levels, references, names)
+    # A date that is a term by itself keeps its axis.
+    kept = {axis.name: axis for axis in source.axes if axis.kind in ("dates", "durations")}
+    idle = formula.predictors(source.idle_x, strict=False)
+    whole = replace(
+        source, x=x, axes=tuple(kept.get(name, Axis(name)) for name in names), limits=limits_of(x), formula=formula
+    )
+    if (usable := np.isfinite(idle).all(axis=0)).all():
+        return replace(whole, idle_x=idle)
+    assert source.places is not None
+    places = source.places[np.append(np.ones(source.y.size, np.bool_), usable)]
+    return replace(whole, idle_x=np.ascontiguousarray(idle[:, usable]), idle_y=source.idle_y[usable], places=places)

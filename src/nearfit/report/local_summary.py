@@ -1,0 +1,69 @@
+"""What the summary says of a local fit."""
+
+import numpy as np
+
+from nearfit.data.sample import count
+from nearfit.local.engines.sums import Flag
+from nearfit.local.fit import LocalFit
+from nearfit.local.loess.model import LoessFit
+from nearfit.report.words import Facts, band_line, selection_line
+
+FLAG_MEANINGS = {
+    Flag.LOWER_DEGREE: "fitted with a lower degree",
+    Flag.EMPTY_WINDOW: "fitted from the nearest rows, as the window was empty",
+    Flag.WIDENED: "fitted in a wider window, as robust passes left too few rows",
+    Flag.OUTSIDE: "outside the data",
+    Flag.FAR: "far from the rows that determine the fit",
+}
+_AT_ENDS = {"largest": "one polynomial fits about as well", "smallest": "narrower windows may fit better still"}
+
+
+def local_facts(fit: LocalFit) -> Facts:
+    flags = fit.flags()
+    facts: Facts = {
+        "rejected": int(np.count_nonzero(fit.robustness_weights == 0)),
+        "trace": fit.trace,
+        "df_residual": fit.df_residual,
+        "sigma": fit.sigma if fit.has_band else None,
+        "serial_correlation": fit.serial_correlation if fit.has_band else None,
+        "flags": {str(flag.name).lower(): int(np.count_nonzero(flags & np.uint8(flag))) for flag in Flag},
+    }
+    if isinstance(fit, LoessFit):
+        facts |= {"enp": fit.enp, "delta1": fit.delta1, "delta2": fit.delta2}
+    return facts
+
+
+def local_lines(fit: LocalFit, facts: Facts) -> dict[str, str]:
+    axis, lines = fit.sample.axes[0], {"model": f"degree {fit.degree}, {fit.kernel} kernel"}
+    if fit.robust:
+        lines["model"] += f", {fit.robust} robust pass{'es' * (fit.robust > 1)}"
+        lines["model"] += f", which left {count(facts['rejected'], 'row')} no weight"
+    if "tau" in facts:
+        lines["tau"] = axis.describe(facts["tau"])
+        lines["tau"] += f", widened to reach {facts['neighbors']} neighbours" * bool(facts["neighbors"])
+    else:
+        lines["span"] = f"{facts['span']:.4g}"
+        if facts.get("delta"):
+            lines["span"] += f", with delta {axis.describe(facts['delta'])}"
+    for option in "parametric", "drop_square":
+        if facts.get(option):
+            lines["model"] += f", {option} {' and '.join(fit.sample.axes[place].name for place in facts[option])}"
+    if "surface" in facts:
+        lines["surface"] = f"{facts['surface']}, with {facts['statistics']} statistics"
+    if selection := facts["selection"]:
+        lines["chosen by"] = selection_line(selection, _AT_ENDS)
+    lines["trace"] = f"{facts['trace']:,.1f} effective parameters"
+    if "enp" in facts:
+        lines["trace"] += f"; R's equivalent number is {facts['enp']:,.2f}"
+    if band := facts["band"]:
+        lines["sigma"] = f"{facts['sigma']:.4g}, on {facts['df_residual']:,.1f} degrees of freedom"
+        rho = facts["serial_correlation"]
+        if rho:
+            lines["noise"] = f"serially correlated, {rho:.2f} between neighbours"
+            lines["noise"] += ", so use the sandwich band" * (band["method"] == "classical")
+        elif len(fit.sample.axes) == 1:
+            lines["noise"] = "no serial correlation found"
+    lines["band"] = band_line(facts)
+    flagged = [(facts["flags"][str(flag.name).lower()], meaning) for flag, meaning in FLAG_MEANINGS.items()]
+    lines["flagged"] = "; ".join(f"{count(number, 'row')} {meaning}" for number, meaning in flagged if number) or "none"
+    return lines

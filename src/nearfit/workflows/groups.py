@@ -1,0 +1,233 @@
+"""One fit for each group of rows."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+
+from nearfit.core.fit import Fit, Interval, Summary, collected_warnings, read_only, warn
+from nearfit.core.lazy import fields_only, lazy
+from nearfit.core.threads import in_parallel
+from nearfit.data.arrays import Floats, Indices
+from nearfit.data.columns import Column
+from nearfit.data.frames import named_columns, pick
+from nearfit.data.sample import Missing, count, listed
+
+MOST_GROUPS = 1_000_000
+
+
+def split(columns: list[Column], missing: Missing) -> dict[Any, Indices]:
+    """The rows of each label, or of each tuple of labels, in ascending order of the labels."""
+    absent = np.zeros(columns[0].values.size, np.bool_)
+    for column in columns:
+        lacking = (column.values != column.values) | (False if column.absent is None else column.absent)
+        if missing == "raise" and lacking.any():
+            raise ValueError(
+                f"{column.name} has {count(int(lacking.sum()), 'missing value')}, the first at row {lacking.argmax()}; "
+                'fit with missing="drop" to leave out such rows'
+            )
+        absent |= lacking
+    present = np.flatnonzero(~absent)
+    keys = [column.values[present] for column in columns]
+    # NumPy sorts short integers in linear time.
+    narrow = [
+        each.astype(np.uint16)
+        if each.dtype.kind in "iu" and each.min(initial=0) >= 0 and each.max(initial=0) < 2**16
+        else each
+        for each in keys
+    ]
+    order = np.lexsort(narrow[::-1])
+    changes = np.any([each[order][1:] != each[order][:-1] for each in narrow], axis=0)
+    starts = np.flatnonzero(np.append(present.size > 0, changes))
+    if starts.size > MOST_GROUPS:
+        raise ValueError(f"there are {starts.size:,} groups, and at most {MOST_GROUPS:,} can be fitted")
+    firsts = [_labels(column, each[order[starts]]) for column, each in zip(columns, keys, strict=True)]
+    labels = firsts[0] if len(columns) == 1 else zip(*firsts, strict=True)
+    return dict(zip(labels, np.split(present[order], starts[1:]), strict=False))
+
+
+def _spelt(label: Any) -> Any:
+    if isinstance(label, tuple):
+        return tuple(map(_spelt, label))
+    return str(label).removesuffix(".0") if isinstance(label, float) else str(label).removesuffix(" 00:00:00")
+
+
+def _labels(column: Column, values: np.ndarray) -> list[Any]:
+    if column.labels is not None:
+        return list(column.labels[values].tolist())
+    return list((values.astype(f"{values.dtype.kind}8[us]") if values.dtype.kind in "Mm" else values).tolist())
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Groups(Mapping[Any, Fit]):
+    """A fit for each label. `failed` holds the reason for each group that has none."""
+
+    by: tuple[str, ...]
+    _fits: dict[Any, Fit]
+    failed: dict[Any, str]
+    _rows: dict[Any, Indices] | None  # of the input, unless the fits do not hold them
+    _size: int
+
+    __getstate__ = fields_only
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __getitem__(self, label: Any) -> Fit:
+        if label in self.failed:
+            raise KeyError(f"the group {label!r} has no fit: {self.failed[label]}")
+        return self._fits[label]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._fits)
+
+    def __len__(self) -> int:
+        return len(self._fits)
+
+    @property
+    def _first(self) -> Fit:
+        return next(iter(self._fits.values()))
+
+    @property
+    def ungrouped(self) -> int:
+        """The number of rows that were dropped for lack of a label."""
+        return self._size - sum(map(len, self._rows.values())) if self._rows else 0
+
+    def _dropping_missing(self) -> "Groups":
+        return replace(self, _fits={label: fit._dropping_missing() for label, fit in self.items()})
+
+    def _parts(self, new: Any) -> tuple[list[tuple[Fit, Indices, Any]], int]:
+        """Each fit with the places of its points and the points themselves; and the number of all points."""
+        if new is None:
+            self._first.sample.check_rows()
+            return [(fit, self._rows[label], None) for label, fit in self.items()], self._size  # type: ignore[index]
+        if (table := named_columns(new)) is None:
+            raise ValueError(f"new points for groups must be a table with the column {self.by[0]!r}")
+        keys, source = pick(table, self.by, "always", "the new points"), self._first.sample.source
+        columns, groups = source.columns_of(new), split(keys, source.missing)
+        # A file spells every label as text, whatever it was in the fit.
+        spelt = {_spelt(label): label for label in (*self._fits, *self.failed)}
+        groups = {
+            label if label in self._fits else spelt.get(_spelt(label), label): rows for label, rows in groups.items()
+        }
+        if unseen := [label for label in groups if label not in self._fits and label not in self.failed]:
+            raise ValueError(
+                f"{', '.join(self.by)} has the group {unseen[0]!r}, which was not fitted; it had {listed([*map(repr, self)])}"
+            )
+        parts = [
+            (self._fits[label], rows, [column.part(rows) for column in columns])
+            for label, rows in groups.items()
+            if label in self._fits
+        ]
+        return parts, keys[0].values.size
+
+    def gathered(
+        self, compute: Callable[[Fit, Any, Indices], list[np.ndarray]], new: Any, fillers: list[Any]
+    ) -> list[np.ndarray]:
+        """Some arrays that `compute(fit, points, their places)` gives in each group, in the order of the points."""
+        parts, size = self._parts(new)
+        results = [np.full(size, filler) for filler in fillers]
+
+        def fill(part: tuple[Fit, Indices, Any]) -> list[str]:
+            with collected_warnings() as caught:
+                for result, values in zip(results, compute(part[0], part[2], part[1]), strict=True):
+                    result[part[1]] = values
+            return caught
+
+        messages = [caught[0] for caught in in_parallel(fill, parts) if caught]
+        if messages:
+            warn(f"in {count(len(messages), 'group')}, of which the first: {messages[0]}")
+        return results
+
+    @lazy
+    def fitted(self) -> Floats:
+        """Each input row's fit in its own group, in input order. It is NaN where the group failed."""
+        return read_only(self.predict())
+
+    @lazy
+    def residuals(self) -> Floats:
+        """y less `fitted`."""
+        return read_only(self.gathered(lambda fit, *_: [fit.residuals], None, [np.nan])[0])
+
+    def predict(self, new: Any = None) -> Floats:
+        """At each row of a table that has the predictors and the group."""
+        return self.gathered(
+            lambda fit, points, _: [fit.fitted if points is None else fit.predict(points)], new, [np.nan]
+        )[0]
+
+    def classify(self, new: Any = None) -> np.ndarray:
+        """As `predict`, with the labels of two-class fits."""
+        return self.gathered(lambda fit, points, _: [fit.classify(points)], new, [None])[0]
+
+    def interval(
+        self, new: Any = None, level: float = 0.95, kind: str = "confidence", method: str | None = None
+    ) -> Interval:
+        """As `predict`, with each group's band. It is NaN in a group whose rows leave no degrees of freedom."""
+
+        def band(fit: Any, points: Any, _: Indices) -> list[Any]:
+            if not fit.has_band:
+                return [fit.predict(points), np.nan, np.nan, np.nan]
+            found = fit.interval(points, level, kind, method)
+            return [found.fit, found.se, found.lower, found.upper]
+
+        fit, se, lower, upper = self.gathered(band, new, [np.nan] * 4)
+        return Interval(
+            fit,
+            se,
+            lower,
+            upper,
+            level,
+            kind,
+            method or " or ".join(sorted({fit.band_method for fit in self.values()})),
+        )
+
+    def summary(self) -> Summary:
+        """A line for each group, and the reason for each failure."""
+        from nearfit.report.summary import summarise_groups
+
+        return summarise_groups(self)
+
+    def plot(self, ax: Any = None) -> Any:
+        """A curve for each group or, with several predictors, a panel."""
+        from nearfit.report.plots import plot_groups
+
+        return plot_groups(self, ax)
+
+    save, report = Fit.save, Fit.report
+
+    def __repr__(self) -> str:
+        failures = f", and {len(self.failed):,} that failed" * bool(self.failed)
+        model = f"{self._first.name} fits of {self._first.sample.described}"
+        return f"<{model} by {', '.join(self.by)}: {count(len(self), 'group')}{failures}>"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+def fit_groups(fit_rows: Callable[[Indices], Fit], keys: list[Column], missing: Missing) -> Groups:
+    if not (rows := split(keys, missing)):
+        raise ValueError(f"there are no observations: every row lacks its {keys[0].name}")
+
+    def attempt(part: Indices) -> tuple[Fit | ValueError, list[str]]:
+        with collected_warnings() as caught:
+            try:
+                (fit := fit_rows(part)).fitted  # noqa: B018  (a local fit would put its work off, and do it on one core)
+            except ValueError as problem:
+                return problem, []
+        return fit, caught
+
+    results = dict(zip(rows, in_parallel(attempt, list(rows.values())), strict=True))
+    fits = {label: fit for label, (fit, _) in results.items() if isinstance(fit, Fit)}
+    failed = {label: str(problem) for label, (problem, _) in results.items() if label not in fits}
+    if not fits:
+        label, (problem, _) = next(iter(results.items()))
+        raise cast(type[ValueError], type(problem))(f"no group could be fitted; in {label!r}: {problem}")
+    remarks = {label: caught[0] for label, (_, caught) in results.items() if caught}
+    messages = [
+        f"{count(len(texts), 'group')} of {len(rows):,} {what} ({listed([*map(repr, texts)])}): "
+        + next(iter(texts.values()))
+        for texts, what in ((failed, "failed"), (remarks, "had a warning"))
+        if texts
+    ]
+    if messages:
+        warn("; and ".join(messages))
+    return Groups(tuple(key.name for key in keys), fits, failed, rows, keys[0].values.size)
