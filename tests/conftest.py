@@ -1,5 +1,10 @@
+import sys
+
 import matplotlib
+import pytest
 from hypothesis import HealthCheck, settings
+
+from nearfit.cli.main import main
 
 matplotlib.use("agg")
 
@@ -8,3 +13,19 @@ settings.register_profile(
 )
 settings.register_profile("long", settings.get_profile("quick"), derandomize=False, max_examples=600)
 settings.load_profile("quick")
+
+
+@pytest.fixture
+def run(monkeypatch, capfd, tmp_path):
+    """Runs a command line in an empty folder, and returns what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        monkeypatch.setattr(sys, "argv", ["nearfit", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capfd.readouterr()
+        assert (stop.value.code or 0) == status, err
+        return out, err
+
+    return run

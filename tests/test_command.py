@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 
 import nearfit as nf
-from nearfit.cli.main import main
 
 CO2 = Path(__file__).parents[1] / "examples" / "co2.csv"
 TABLE = pd.DataFrame(
@@ -21,20 +20,9 @@ TEXT = TABLE.to_csv(index=False)
 EXPECTED = nf.lwr(TABLE.date, TABLE.sales, tau=3).fitted
 
 
-@pytest.fixture
-def run(monkeypatch, capfd, tmp_path):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True)
+def table(run):
     TABLE.to_csv("in.csv", index=False)
-
-    def run(line, status=0):
-        monkeypatch.setattr(sys, "argv", ["nearfit", *line.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        out, err = capfd.readouterr()
-        assert (stop.value.code or 0) == status, err
-        return out, err
-
-    return run
 
 
 def test_the_main_job(run):

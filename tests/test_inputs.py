@@ -118,7 +118,7 @@ def test_names_come_from_the_columns():
         (lambda: nf.lwr(X, np.c_[Y, Y]), "y must be one column"),
         (lambda: nf.lwr(X, DAYS), "y must hold numbers"),
         (lambda: nf.lwr(X, Y * 1j), "complex"),
-        (lambda: nf.lwr([1, "two"], [1, 2]), "x holds '1' at row 0, which is not a number"),
+        (lambda: nf.lwr([1, "two"], [1, 2]), "x holds 'two' at row 1, which is not a number"),
         (lambda: nf.lwr([-1e308, 1e308], [1, 2]), "x holds values beyond"),
         (lambda: nf.lowess(X, Y, span=0), "span must be a number above 0"),
         (lambda: nf.lowess(X, Y, delta=-1), "delta must not be negative"),

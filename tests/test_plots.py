@@ -32,7 +32,7 @@ def test_data_curve_and_band():
 
 def test_new_axes():
     ax = nf.lowess(X, Y).plot()
-    assert legend(ax)[1:] == ["lowess, span = 0.667", "95% band for the curve at this smoothness"]
+    assert legend(ax)[1:] == ["lowess, span 0.667, robust 3", "95% band for the curve at this smoothness"]
     pyplot.close(ax.figure)
 
 
@@ -78,5 +78,64 @@ def test_surfaces():
         np.testing.assert_allclose(path.vertices @ [1, 2], level, atol=1e-9)
     np.testing.assert_allclose(drawn(plane, "weights", at=[0.2, 0.7]).lines[0].get_xydata(), [[0.2, 0.7]])
     fit = nf.loess(x, Y)
-    np.testing.assert_allclose(drawn(fit).collections[0].get_offsets(), np.c_[fit.fitted, Y])
+    along, curve = fit.plot(Figure().subplots())[1].lines[0].get_data()
+    others = np.quantile(x, 0.5, axis=0, method="nearest")
+    np.testing.assert_allclose(curve, fit.predict([[others[0], each, others[2]] for each in along]))
     np.testing.assert_allclose(drawn(fit, "residuals").collections[0].get_offsets(), np.c_[fit.fitted, fit.residuals])
+
+
+def test_degrees_side_by_side():
+    x = np.linspace(-2, 2, 40)
+    y = x**3 + np.random.default_rng(0).normal(size=40)
+    panels = nf.polynomial(x, y, degree=3).plot(Figure().subplots(), "degrees")
+    titles = [panel.get_title().splitlines()[0].removeprefix("polynomial, ") for panel in panels]
+    assert titles == ["degree 1: underfits", "degree 3: best", "degree 12: overfits"]
+    np.testing.assert_allclose(np.polyfit(*panels[0].lines[0].get_data(), 1), np.polyfit(x, y, 1))
+
+
+def test_errors_of_a_comparison():
+    ranking = nf.compare(nf.linear(X, Y), nf.lwr(X, Y))
+    np.testing.assert_array_equal(
+        [line.get_xdata() for line in ranking.plot(Figure().subplots()).lines], [ranking.training, ranking.validation]
+    )
+
+
+def test_quantiles_of_residuals():
+    fit = nf.linear(X, Y)
+    leverages = (fit.interval().se / fit.sigma) ** 2
+    points = drawn(fit, "qq").collections[1].get_offsets()
+    np.testing.assert_allclose(points[:, 1], np.sort(fit.residuals / fit.sigma / np.sqrt(1 - leverages)))
+
+
+@pytest.mark.parametrize("model", [nf.logistic, nf.perceptron])
+def test_the_decision_boundary(model):
+    x = np.random.default_rng(0).normal(size=(100, 2))
+    fit = model(x, np.where(x @ [1, 2] + (model is nf.logistic) * Y[:100] * 3 > 0.5, "$a", "$b"))
+    boundary = drawn(fit).collections[1].get_paths()[0].vertices
+    assert np.abs(fit.coef[0] + boundary @ fit.coef[1:]).max() < 0.02 * np.abs(fit.coef[1:]).sum()
+    np.testing.assert_array_equal(
+        drawn(fit, "history").lines[0].get_ydata(), getattr(fit.history, "loglik", fit.history)
+    )
+
+
+def test_learning_curves_meet_at_the_noise():
+    x, noise = np.random.default_rng(0).normal(size=(2, 2000))
+    training, validation = (line.get_ydata() for line in drawn(nf.linear(x, x + noise), "learning").lines)
+    assert training[0] < validation[0]
+    np.testing.assert_allclose([training[-1], validation[-1]], 1, atol=0.15)
+
+
+def test_only_the_kinds_that_a_fit_has():
+    with pytest.raises(ValueError, match="kind must be one of 'fit', 'residuals', 'selection', 'learning', 'qq', not"):
+        nf.linear(X, Y).plot(kind="weights")
+
+
+def test_formulas_are_drawn_along_the_users_columns():
+    frame = pd.DataFrame({"x": X, "y": Y, "site": ["_a", "b", "b"] * 100})
+    fit = nf.linear("y ~ x + I(x**3)", frame)
+    along, curve = drawn(fit).lines[0].get_data()
+    np.testing.assert_allclose(curve, fit.predict({"x": along}))
+    assert [
+        label.get_text() for label in nf.linear("y ~ x + site", frame).plot(Figure().subplots())[1].get_xticklabels()
+    ] == ["_a", "b"]
+    assert legend(nf.lwr("y ~ x", frame, by="site").plot(Figure().subplots())) == [" _a", " b"]

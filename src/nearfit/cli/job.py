@@ -162,11 +162,11 @@ class Job:
 
     def _write(self, table: list[Column] | None, draw: Callable[[Any], Any], fitted: Any = None) -> None:
         """No file changes until all are complete."""
+        # What goes to a device or a pipe can fail even then, so it is sent first, by being entered last.
+        targets = sorted(self._targets.items(), key=lambda pair: pair[1].exists() and not pair[1].is_file())
         with contextlib.ExitStack() as stack:
             drafts = {
-                option: stack.enter_context(replacing(path))
-                for option, path in self._targets.items()
-                if path != STANDARD_OUTPUT
+                option: stack.enter_context(replacing(path)) for option, path in targets if path != STANDARD_OUTPUT
             }
             if self.save:
                 fitted.save(drafts["--save"])

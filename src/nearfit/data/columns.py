@@ -36,7 +36,7 @@ def read_columns(source: Any, name: str, text: Text = "never") -> list[Column]:
 
         wrapped = nw.from_native(source, eager_only=True, allow_series=True, pass_through=True)
         if isinstance(wrapped, nw.DataFrame):
-            names = _numbered(name, len(wrapped.columns))
+            names = numbered(name, len(wrapped.columns))
             return [
                 _from_series(series, each, text) for series, each in zip(wrapped.iter_columns(), names, strict=True)
             ]
@@ -53,10 +53,10 @@ def read_columns(source: Any, name: str, text: Text = "never") -> list[Column]:
         raise ValueError(f"{name} must be a column or a table, but it has shape {values.shape}")
     if values.ndim < 2:
         return [_from_array(values.reshape(-1), name, text)]
-    return [_from_array(values[:, j], each, text) for j, each in enumerate(_numbered(name, values.shape[1]))]
+    return [_from_array(values[:, j], each, text) for j, each in enumerate(numbered(name, values.shape[1]))]
 
 
-def _numbered(name: str, columns: int) -> list[str]:
+def numbered(name: str, columns: int) -> list[str]:
     return [name] if columns == 1 else [f"{name}[{j}]" for j in range(columns)]
 
 

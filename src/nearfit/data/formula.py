@@ -252,7 +252,10 @@ def expanded(parsed: Parsed, source: Sample, context: Mapping[str, Any], by_rows
     formula = Formula(parsed, source, context, spec.transform_state, levels, references, names)
     # A date that is a term by itself keeps its axis.
     kept = {axis.name: axis for axis in source.axes if axis.kind in ("dates", "durations")}
-    idle = formula.predictors(source.idle_x, strict=False)
+    try:
+        idle = formula.predictors(source.idle_x, strict=False)
+    except ValueError:  # such as a spline outside its knots, which rows that take no part must not make fatal
+        idle = np.full((len(names), source.idle_rows), np.nan)
     whole = replace(
         source, x=x, axes=tuple(kept.get(name, Axis(name)) for name in names), limits=limits_of(x), formula=formula
     )

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from nearfit.data.arrays import Floats, Indices, Mask
 from nearfit.data.axis import Axis
-from nearfit.data.columns import Column, read_column, read_columns
+from nearfit.data.columns import Column, numbered, read_column, read_columns
 from nearfit.data.frames import named_columns, pick
 from nearfit.data.options import one_of
 
@@ -115,8 +115,8 @@ class Sample:
         """Some of the rows that count, as if they had been the whole input."""
         self.check_rows()
         x, weights = _take(self.x, rows), None if self.weights is None else self.weights[rows]
-        return replace(self, x=x, y=self.y[rows], weights=weights, limits=limits_of(x), size=rows.size, places=None, formula=None,
-                       idle_x=self.idle_x[:, :0], idle_y=self.idle_y[:0])  # fmt: skip
+        return replace(self, x=x, y=self.y[rows], weights=weights, limits=limits_of(x), size=rows.size, places=None,
+                       idle_x=self.idle_x[:, :0], idle_y=self.idle_y[:0], formula=None)  # fmt: skip
 
     def apply(self, compute: Callable[[Floats], NDArray[Kind]], new: Any) -> NDArray[Kind]:
         """A function of coordinates [predictor, point] at new points, or at every input row."""
@@ -133,9 +133,8 @@ class Sample:
     def columns_of(self, new: Any) -> list[Column]:
         """The predictors among new points: by name where both have names, and otherwise by position."""
         names, table = [axis.name for axis in self.axes], named_columns(new)
-        if table is not None and (
-            all(name in table for name in names) or not re.fullmatch(r"x(\[0\])?", names[0]) or len(table) != len(names)
-        ):
+        by_position = names == numbered("x", len(names)) and len(table or names) == len(names)
+        if table is not None and (all(name in table for name in names) or not by_position):
             return [pick(table, [axis.name], axis.text, "the new points")[0] for axis in self.axes]
         columns = read_columns(new, "new", self.axes[0].text if len(names) == 1 else "never")
         if len(names) > 1 and len(columns) == 1 and columns[0].values.size == len(names):

@@ -151,9 +151,9 @@ def announced_if_short(fit: Tuned, rows_in_window: int) -> Tuned:
     return fit
 
 
-def lwr(sample: Sample, tau: Any, degree: Any, shape: Any, robust: Any, neighbors: Any) -> LwrFit:
+def lwr(sample: Sample, tau: Any, degree: Any, kernel: Any, robust: Any, neighbors: Any) -> LwrFit:
     data = _prepared(sample, "lwr")
-    model = Polynomial(KERNELS[one_of(shape, "kernel", KERNELS)], whole_number(degree, "degree", 0, 3))
+    model = Polynomial(KERNELS[one_of(kernel, "kernel", KERNELS)], whole_number(degree, "degree", 0, 3))
     passes = read_passes(robust, sample.y)
     k = None if neighbors is None else whole_number(neighbors, "neighbors", 1)
     if is_auto(tau):

@@ -120,10 +120,11 @@ def _explain(factor: Factor, place: int, sample: Sample) -> str:
     )
     sizes = np.abs(basis.to_powers(relation, [axis.zero for axis in sample.axes]))
     names = [name_of(term, sample) for term, size in zip(basis.terms, sizes, strict=True) if size > 1e-7 * sizes[place]]
-    with_intercept = basis.has_intercept and sizes[0] > 1e-7 * sizes[place]
-    if len(names) - with_intercept == 1:
+    with_intercept = basis.has_intercept and bool(sizes[0] > 1e-7 * sizes[place])
+    low, high = sample.limits[basis.terms[place][0]]
+    if len(names) - with_intercept == 1 or math.isclose(low, high, rel_tol=1e-14):
         return f"{name} is constant"
-    return f"{listed(names[with_intercept:])}{' and the intercept' * bool(with_intercept)} are linearly dependent"
+    return f"{listed(names[with_intercept:])}{' and the intercept' * with_intercept} are linearly dependent"
 
 
 def may_drop(collinear: Any) -> bool:

@@ -241,6 +241,7 @@ class _Learner:
         self.state[:] = 0
         standards = _standards(sample, self.rows) if self.rule.standardize else (0, 1)
         self.state[_CENTRE, :size], self.state[_SCALE, :size] = standards
+        self.reach = 1.0 if self.rule.standardize else float(np.abs(sample.limits).max())
         self.history: list[int] = []
         self.unscored = [self.state[:0]]
         self.best, self.least_error = self.state[_WEIGHTS], np.inf
@@ -269,8 +270,8 @@ class _Learner:
                 survivors,
                 lifetimes,
             )
-        if not np.isfinite(state[_WEIGHTS]).all():
-            raise ValueError("the perceptron's weights overflow; use standardize=True or a smaller rate")
+        if not float(np.abs(state[_WEIGHTS]).max()) * self.reach < 1e300:
+            raise ValueError("the perceptron's θᵀx overflows; use standardize=True or a smaller rate")
         self.history.append(mistakes)
         return survivors[lifetimes >= 0]
 

@@ -26,7 +26,9 @@ def write_archive(path: Path, content: Any) -> None:
                 with archive.open(
                     zipfile.ZipInfo(name := f"{len(archive.filelist)}.npy"), "w", force_zip64=True
                 ) as entry:
-                    np.lib.format.write_array(entry, value.astype(_KINDS[value.dtype.kind == "i"], copy=False), (1, 0))
+                    np.lib.format.write_array(
+                        entry, np.ascontiguousarray(value, _KINDS[value.dtype.kind == "i"]), (1, 0)
+                    )
                 return {"$array": name}
             if isinstance(value, np.ndarray | np.generic):
                 return plain(value.tolist())

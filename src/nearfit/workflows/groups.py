@@ -111,7 +111,8 @@ class Groups(Mapping[Any, Fit]):
         }
         if unseen := [label for label in groups if label not in self._fits and label not in self.failed]:
             raise ValueError(
-                f"{', '.join(self.by)} has the group {unseen[0]!r}, which was not fitted; it had {listed([*map(repr, self)])}"
+                f"{', '.join(self.by)} has the group {unseen[0]!r}, which was not fitted; it had "
+                f"{listed([*map(repr, self)])}"
             )
         parts = [
             (self._fits[label], rows, [column.part(rows) for column in columns])

@@ -1,0 +1,185 @@
+"""Formulas, data frames and groups."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose, assert_array_equal
+
+import nearfit as nf
+
+RANDOM = np.random.default_rng(0)
+FRAME = pd.DataFrame(
+    {
+        "x": RANDOM.uniform(0.5, 3, 120),
+        "dose mg": RANDOM.normal(size=120),
+        "site": RANDOM.choice(["west", "east", "north"], 120),
+        "k": RANDOM.integers(3, size=120),
+        "day": pd.date_range("2024-01-01", periods=120),
+        "w": RANDOM.uniform(1, 2, 120),
+        "sold": RANDOM.choice(["no", "yes"], 120),
+    }
+).assign(y=lambda frame: frame.x**3 + (frame.site == "west") + RANDOM.uniform(size=120))
+LIBRARIES = [pd.DataFrame, pl.from_pandas, pa.table, lambda frame: frame.to_dict("list")]
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ x + I(x**3) + np.sin(x) + C(site)",
+        "np.log(y) ~ site * center(x) + C(k)",
+        "y ~ 0 + site + Q('dose mg'):x",
+        "y ~ x - 1",
+    ],
+)
+def test_same_model_as_statsmodels(library, formula):
+    fit, theirs = nf.linear(formula, library(FRAME), weights="w"), smf.wls(formula, FRAME, weights=FRAME.w).fit()
+    assert_allclose(np.sort(fit.se), np.sort(theirs.bse))
+    new = FRAME[FRAME.site == "west"][:3].iloc[:, ::-1].drop(columns="y")  # too few to learn levels or means from
+    assert_allclose(fit.predict(library(new)), theirs.predict(new))
+
+
+@pytest.mark.filterwarnings("ignore:the perceptron")
+@pytest.mark.parametrize("model", [nf.lwr, nf.lowess, nf.loess, nf.linear, nf.polynomial, nf.logistic, nf.perceptron])
+def test_every_model_takes_a_formula(model):
+    y = "sold" if model in (nf.logistic, nf.perceptron) else "y"
+    assert_array_equal(model(f"{y} ~ day", FRAME).predict(FRAME), model(FRAME.day, FRAME[y]).fitted)
+    fit = pickle.loads(pickle.dumps(model(f"{y} ~ np.log(x)", FRAME)))
+    assert_allclose(fit.predict([1, 2]), model(np.log(FRAME.x), FRAME[y]).predict(np.log([1, 2])))
+    assert "np.log(x)" in fit.summary()
+
+
+def test_summaries_name_columns_and_reference_levels():
+    frame = FRAME.assign(size=pd.Categorical.from_codes(FRAME.k, ["small", "medium", "large"]))
+    fit = nf.linear("y ~ `dose mg` + size + C(site, contr.treatment('north'))", frame)
+    assert fit.terms[:4] == ["intercept", "dose mg", "size[T.medium]", "size[T.large]"]
+    assert "size = 'small'; C(site, contr.treatment('north')) = 'north'" in fit.summary()
+
+
+def test_a_dot_stands_for_the_other_columns():
+    fits = nf.linear("y ~ .", FRAME[["y", "x", "k", "w", "site"]], weights="w", by="site")
+    assert fits["west"].terms == ["intercept", "x", "k"]
+
+
+def test_the_callers_functions_and_constants_are_taken_as_they_are_then():
+    power, half = 3, lambda values: values / 2  # noqa: F841
+    fit = nf.linear("y ~ half(x**power)", FRAME)
+    power = 1  # noqa: F841
+    assert_allclose(fit.predict(FRAME), nf.linear(FRAME.x**3, FRAME.y).fitted)
+
+
+def test_absent_rows_teach_no_level_and_no_mean():
+    frame = FRAME.assign(y=FRAME.y.where(FRAME.site != "north"), w=FRAME.w * (FRAME.k > 0))
+    formula, kept = "y ~ center(x) + site + C(k)", (FRAME.site != "north") & (FRAME.k > 0)
+    fit, clean = nf.linear(formula, frame, weights="w", missing="drop"), nf.linear(formula, FRAME[kept], weights="w")
+    assert_allclose([*fit.coef, *fit.fitted[kept]], [*clean.coef, *clean.fitted])
+    assert np.isnan(fit.fitted[~kept]).all()
+    assert np.isnan(fit.predict({"x": [1, np.nan, 1], "site": [None, "west", "west"], "k": [1, 1, 1]})).tolist() == [
+        1,
+        1,
+        0,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ X", "no column 'X'; the nearest names are"),
+        ("y ~ x + (", "cannot read the formula"),
+        ("x + k", "one response"),
+        ("y + x ~ k", "one response"),
+        ("y ~ 1", "no predictors"),
+        ("y ~ np.log(k)", r"np.log\(k\) is infinite or undefined in \d+ rows"),
+        ("np.log(k) ~ x", "infinite or undefined"),
+        ("y ~ np.log(site)", "cannot evaluate"),
+        ("y ~ nothing(x)", "cannot evaluate"),
+        ("site ~ x", "site holds text"),
+    ],
+)
+def test_bad_formulas(formula, message):
+    with pytest.raises(ValueError, match=message):
+        nf.linear(formula, FRAME, missing="drop")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            {"site": ["south"]},
+            "site has the level 'south', which the fit has not seen; it knows 'east', 'north', 'west'",
+        ),
+        ({"k": [7]}, r"C\(k\) has the level 7, which the fit has not seen"),
+        ({"x": [np.nan]}, "new x has 1 missing"),
+        ({"x": ["a"]}, "not a number"),
+        ({"x": [1, 2]}, "x has 2 rows but site has 1"),
+    ],
+)
+def test_bad_new_points(change, message):
+    with pytest.raises(ValueError, match=message):
+        nf.linear("y ~ x + site + C(k)", FRAME).predict({"x": [1], "site": ["west"], "k": [1]} | change)
+
+
+@pytest.mark.parametrize("fit", [nf.linear(FRAME[["x", "w"]], FRAME.y), nf.linear("y ~ x:w", FRAME)])
+def test_tables_are_matched_by_name_and_never_by_position(fit):
+    assert_array_equal(fit.predict(FRAME[["site", "w", "x"]]), fit.fitted)
+    with pytest.raises(ValueError, match="new points have no column 'w'"):
+        fit.predict(FRAME[["x", "k"]])
+
+
+def test_notebooks_show_names_as_text():
+    fit = nf.linear({"<script>": FRAME.x}, FRAME.y)
+    for shown in fit, fit.summary(), fit.coef_table():
+        assert "&lt;script&gt;" in shown._repr_html_()
+        assert "<script>" not in shown._repr_html_()
+    assert pl.DataFrame(dict(fit.coef_table()))["coef"].to_list() == fit.coef.tolist()
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("by", ["site", "k", ["site", "k"]])
+def test_groups_are_their_own_fits(library, by):
+    fits, parts = nf.linear("y ~ center(x)", library(FRAME), weights="w", by=by), FRAME.groupby(by)
+    assert list(fits) == [label for label, _ in parts]
+    band = fits.interval(library(FRAME))
+    for label, part in parts:
+        own = nf.linear("y ~ center(x)", part, weights="w")
+        assert_array_equal(fits[label].coef, own.coef)
+        assert_array_equal([fits.residuals[part.index], band.upper[part.index]], [own.residuals, own.interval().upper])
+
+
+def test_groups_of_arrays():
+    fits = nf.logistic(FRAME.x.to_numpy(), FRAME.sold, by=FRAME.site.tolist())
+    west = FRAME.site == "west"
+    assert fits.classify()[west].tolist() == nf.logistic(FRAME.x[west], FRAME.sold[west]).classify().tolist()
+
+
+def test_a_group_that_fails_is_named_and_the_others_stay():
+    frame = FRAME.assign(x=FRAME.x.where(FRAME.site != "east", 1))
+    with pytest.warns(nf.NearfitWarning, match=r"1 group of 3 failed \('east'\): x is constant") as caught:
+        fits = nf.linear("y ~ x", frame, by="site")
+    assert (len(caught), caught[0].filename, list(fits), list(fits.failed)) == (
+        1,
+        __file__,
+        ["north", "west"],
+        ["east"],
+    )
+    assert_array_equal(np.isnan(fits.predict(frame)), frame.site == "east")
+    assert "east: x is constant" in fits.summary()
+    with pytest.raises(KeyError, match="x is constant"):
+        fits["east"]
+    with pytest.raises(ValueError, match="the group 'south', which was not fitted"):
+        fits.predict({"x": [1], "site": ["south"]})
+
+
+def test_faults_of_all_groups_are_errors():
+    with pytest.raises(ValueError, match=r"no group could be fitted.*span"):
+        nf.lowess("y ~ x", FRAME, span=-1, by="site")
+    for name in "y", "site":
+        frame = FRAME.assign(**{name: FRAME[name].where(FRAME.index != 100)})
+        with pytest.raises(ValueError, match=f"{name} has 1 missing.*row 100"):
+            nf.lowess("y ~ x", frame, by="site")
+        assert np.flatnonzero(np.isnan(nf.lowess("y ~ x", frame, by="site", missing="drop").fitted)).tolist() == [100]

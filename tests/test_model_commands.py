@@ -1,0 +1,120 @@
+"""The commands for global models, formulas, groups and saved models."""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from saved import FRAME
+
+import nearfit as nf
+
+TABLE = FRAME.assign(day=FRAME.day.dt.tz_localize(None), site=FRAME.site.replace("east", "=1+1"))
+
+
+@pytest.fixture(autouse=True)
+def table(run):
+    TABLE.to_csv("in.csv", index=False)
+
+
+def read(text):
+    return pd.read_csv(io.StringIO(text))
+
+
+@pytest.mark.parametrize(
+    ("line", "fit"),
+    [
+        (
+            "linear -x x -x day -y y --ridge 2 --weights w",
+            lambda: nf.linear("y ~ x + day", TABLE, ridge=2, weights="w"),
+        ),
+        ("linear --formula y~X+I(X**3)+site", lambda: nf.linear("y ~ x + I(x**3) + site", TABLE)),
+        ("polynomial -x x -y y", lambda: nf.polynomial(TABLE.x, TABLE.y)),
+        ("polynomial -x x -x z -y y --degree 2", lambda: nf.polynomial("y ~ x + z", TABLE, degree=2)),
+        ("logistic -x x -y sold --firth yes", lambda: nf.logistic(TABLE.x, TABLE.sold, firth=True)),
+        ("logistic -x x -x z -y k --solver gradient", lambda: nf.logistic("k ~ x + z", TABLE, solver="gradient")),
+        ("lowess -x x -y y --by site", lambda: nf.lowess("y ~ x", TABLE, by="site")),
+        ("linear --formula y~x*z --by site --by k", lambda: nf.linear("y ~ x * z", TABLE, by=["site", "k"])),
+    ],
+)
+def test_commands_mirror_the_functions(run, line, fit):
+    name, options = line.split(maxsplit=1)
+    out, _ = run(f"{name} in.csv {options} --out - --plot fit.png --save model")
+    band = fit().interval()
+    assert_allclose(
+        read(out)[["fit", "se", "lower", "upper"]].T, [band.fit, band.se, band.lower, band.upper], atol=1e-9
+    )
+    assert Path("fit.png").stat().st_size > 5000
+    assert run("predict model in.csv")[0] == out
+    assert json.loads(run(f"{name} in.csv {options} --json --grid 3")[0], parse_constant=pytest.fail)["points"]["fit"]
+
+
+def test_classes(run):
+    out, err = run("perceptron in.csv -x x -x z -y sold --epochs 5 --average --out -")
+    with pytest.warns(nf.NearfitWarning):
+        expected = nf.perceptron("sold ~ x + z", TABLE, epochs=5, average=True).classify()
+    assert list(read(out)) == ["x", "z", "fit", "class"]
+    assert read(out)["class"].tolist() == expected.tolist()
+    assert "has not converged" in err
+
+
+def test_coefficients_as_json(run):
+    facts = json.loads(run("logistic in.csv -x x -y sold --json --method profile")[0])
+    assert facts["event"] == "yes"
+    assert_allclose(facts["odds_ratios"]["upper"], nf.logistic(TABLE.x, TABLE.sold).odds_ratios(method="profile").upper)
+
+
+def test_groups_have_a_column_of_text_and_their_own_grids(run):
+    result = read(run("linear in.csv -x x -y y --by site --grid 2")[0])
+    assert result.site.tolist() == ["'=1+1", "'=1+1", "north", "north", "west", "west"]
+    assert_allclose(result.x, TABLE.groupby("site").x.agg(["min", "max"]).to_numpy().ravel())
+
+
+def test_a_saved_model_gives_rows_without_x_no_prediction(run):
+    nf.logistic("k ~ np.log(x)", TABLE).save("model")
+    Path("new.csv").write_text("X,note\n1.5,a\n,b\n")
+    result = read(run("predict model new.csv")[0])
+    assert_allclose(result.fit, [*nf.load("model").predict(1.5), np.nan])
+    assert result["class"].isna().tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("y", "models"), [("y", {"linear", "polynomial", "lowess", "lwr", "loess"}), ("sold", {"logistic", "lwr", "loess"})]
+)
+def test_compare(run, y, models):
+    out, _ = run(f"compare in.csv -x x -y {y} --out ranks.csv --plot ranks.png --save best")
+    ranks = pd.read_csv("ranks.csv")
+    assert {model.split(",")[0] for model in ranks.model} == models
+    assert ranks.validation.is_monotonic_increasing
+    assert ranks.model[0].startswith(nf.load("best").name)
+    assert "best" in out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("logistic in.csv -x x -y site", "must have two classes, but it has 3"),
+        ("logistic in.csv -x k -x x -y k", "--firth yes"),
+        ("linear in.csv --formula y~k+I(1-k)", "--collinear drop"),
+        ("polynomial in.csv -x k -y y --degree 2", "needs 3 distinct values of k"),
+        ("linear in.csv -x x", "-x and -y"),
+        ("linear in.csv --formula y~open(x)", "uses 'open'"),
+        ("linear in.csv -x x -y y --method corrected", "'classical', 'sandwich'"),
+        ("linear in.csv -x x -y y --save in.csv", "is an input file"),
+        ("predict in.csv in.csv", "is not a nearfit model"),
+        ("predict absent in.csv", "absent: No such file"),
+    ],
+)
+def test_bad_input(run, line, message):
+    out, err = run(line, 2)
+    assert (out, err.splitlines()[-1].count("nearfit: error")) == ("", 1)
+    assert message in err
+
+
+def test_no_file_changes_unless_all_can_be_written(run):
+    Path("model").write_text("before")
+    run("linear in.csv -x x -y y --save model --out /dev/full", 2)
+    assert Path("model").read_text() == "before"
