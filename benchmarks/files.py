@@ -2,8 +2,9 @@
 
     python benchmarks/files.py [WORD ...]      only the files whose names hold one of the words
 
-"reading" is nearfit's reader alone. "command" is `nearfit lwr FILE -x x -y y --tau TAU --grid 200 --out FILE`, with its
-band and summary, run in this process so that start-up does not count. Each time is the best of several.
+"reading" is nearfit's reader alone, and "curve" adds the fit at 200 points. "command" is the whole of
+`nearfit lwr FILE -x x -y y --tau TAU --grid 200 --out FILE`, whose band and summary need the fit at every row. It runs
+in this process, so that start-up does not count. Each time is the best of several.
 """
 
 import contextlib
@@ -14,8 +15,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import duckdb
+import numpy as np
 from measure import best_time
 
+import nearfit as nf
 from nearfit.cli.main import app
 from nearfit.cli.tables import Conventions, read_table
 
@@ -28,17 +31,17 @@ CURVE = f"""
 
 class File(NamedTuple):
     columns: str
-    tau: str
+    tau: float | str
     separator: str = ","
     peer_options: str = ""
 
 
 FILES = {
-    "full precision": File("x, y", "0.1"),
-    "four decimals": File("round(x, 4) AS x, round(y, 4) AS y", "0.1"),
-    "whole numbers": File("row AS x, y", "10000"),
+    "full precision": File("x, y", 0.1),
+    "four decimals": File("round(x, 4) AS x, round(y, 4) AS y", 0.1),
+    "whole numbers": File("row AS x, y", 10_000),
     "timestamps": File("TIMESTAMP '2020-01-01' + to_seconds(10 * row) AS x, y", "7d"),
-    "decimal commas": File("replace(COLUMNS('^[xy]$')::VARCHAR, '.', ',')", "0.1", ";", ", decimal_separator = ','"),
+    "decimal commas": File("replace(COLUMNS('^[xy]$')::VARCHAR, '.', ',')", 0.1, ";", ", decimal_separator = ','"),
 }
 
 
@@ -47,19 +50,24 @@ def compare(name, file, folder):
     connection.execute("SET enable_progress_bar = false; SELECT setseed(0)")
     connection.execute(f"COPY (SELECT {file.columns} FROM ({CURVE})) TO '{path}' (DELIMITER '{file.separator}')")
 
+    def read():
+        return read_table(path, {"x": "predictor", "y": "number"}, Conventions(), "utf-8").columns
+
+    def curve():
+        x, y = read()
+        low, high = x.values.min(), x.values.max()
+        return nf.lwr(x, y, tau=file.tau).predict(low + (high - low) * np.linspace(0, 1, 200))
+
     def command():
-        options = ["-x", "x", "-y", "y", "--tau", file.tau, "--grid", "200", "--out", f"{folder}/curve.csv"]
+        options = ["-x", "x", "-y", "y", "--tau", str(file.tau), "--grid", "200", "--out", f"{folder}/curve.csv"]
         with contextlib.redirect_stdout(io.StringIO()):
             app(["lwr", str(path), *options], standalone_mode=False)
 
     peer = best_time(lambda: connection.execute(f"FROM read_csv('{path}'{file.peer_options})").fetchnumpy())
-    reading = best_time(lambda: read_table(path, {"x": "predictor", "y": "number"}, Conventions(), "utf-8"))
-    whole = best_time(command)
-    print(
-        f"{name:<16}DuckDB {peer:.2f} s, reading {reading:.2f} s ({reading / peer:.1f}x), "
-        f"command {whole:.2f} s ({whole / peer:.1f}x; limit {MOST}x: {'met' if whole <= MOST * peer else 'MISSED'})",
-        flush=True,
-    )
+    times = {"reading": best_time(read), "curve": best_time(curve), "command": best_time(command)}
+    listed = ", ".join(f"{part} {taken:.2f} s ({taken / peer:.1f}x)" for part, taken in times.items())
+    verdict = "met" if times["command"] <= MOST * peer else "MISSED"
+    print(f"{name:<16}DuckDB {peer:.2f} s, {listed} (limit {MOST}x: {verdict})", flush=True)
 
 
 if __name__ == "__main__":

@@ -220,6 +220,7 @@ def test_cells_by_role(role, texts, values, note):
         ("predictor", ["13/02/2024", "14/02/2024", "02/15/2024"], "row 3, is not a date"),
         ("predictor", ["13/02/2024", "14/02/2024", "2024-01-02"], "row 3, is not a date"),
         ("predictor", ["2021-02-28", "2021-02-30"], "row 2, is not a date"),
+        ("predictor", ["2021-02-28", "  21-02-28"], "row 2, is not a date"),
         ("predictor", ["2021-02-28", "epoch"], "row 2, is not a date"),
         ("predictor", ["2021-02-28 10:00Z", "2021-02-28 11:00Z", "2021-02-28 12:00"], "row 3, is not a date"),
         ("predictor", ["01021999"], "--dates day-first or month-first"),
@@ -228,6 +229,7 @@ def test_cells_by_role(role, texts, values, note):
         ("predictor", ["19580228", "19580229", "19580301"], "row 2, is not a date like the others; pass --dates never"),
         ("term", ["1", "1", "2", "<1"], "'<1' in column 'x', row 4, is not a number"),
         ("term", ["2024-01-01", "soon", "2024-01-02"], "row 2, is not a date"),
+        ("term", ["2024-01-02 10:00Z", "2024-01-02"], "is not a date"),
         ("group", ["", " "], "column 'x' is empty"),
     ],
 )
@@ -284,7 +286,13 @@ def outcome(reader):
 FAMILIES = [
     ["7", "1.5", "1.234", "1,234", "0,5", "1e3", "$2", "5%", "1_0", "true"],
     ["01/01/2024", "01/02/2024", "13/02/2024", "2/13/2024", "1/2/2024 10:30", "2 Jan 2024", "1/2/24"],
-    ["2024-01-02", "2024-01-02 10:00Z", "2024-01-02 10:00+01:00", "2024-01-02 10:00:00.000000001"],
+    [
+        "2024-01-02",
+        "2024-01-02 10:00Z",
+        "2024-01-02 10:00+01:00",
+        "2024-01-02 10:00:00.000000001",
+        "2024-01-02 10:00:00.5",
+    ],
 ]
 
 

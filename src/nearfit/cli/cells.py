@@ -17,6 +17,7 @@ from nearfit.cli.spellings import is_empty, tidy, where
 
 FIRST_EXAMPLES = 1000  # rows
 MOST_LABELS = 1_000_000
+_COMMONEST = 1000  # spellings, from which a column of text shows its layouts of dates
 
 Role = Literal["number", "predictor", "outcome", "term", "group"]
 
@@ -112,8 +113,8 @@ class Cells:
             return f"{text.strip()[:60]!r} in column {field.name!r}, {self.place(row)},"
         return None
 
-    def _examples(self, field: Field) -> list[str]:
-        query = f"SELECT {tidy(field.text)} FROM examples WHERE NOT {is_empty(field.text)}"
+    def _examples(self, field: Field, table: str = "examples") -> list[str]:
+        query = f"SELECT {tidy(field.text)} FROM {table} WHERE NOT {is_empty(field.text)}"
         return [text for (text,) in self._rows(query)]
 
     def _share_read(self, field: Field, reading: Reading, table: str = "examples", weight: str = "1") -> float:
@@ -136,10 +137,10 @@ class Cells:
         return ["plain", "day-first", "month-first"] if asked == "auto" else ["plain", asked]
 
     def _times(self, field: Field, role: Role, examples: list[str]) -> list[Reading]:
-        readings = [times.dates(field.text, examples, order) for order in self._orders(role)]
-        if readings:
-            readings.append(times.durations(field.text, examples, may_be_labels=role == "term"))
-        return list(dict.fromkeys(filter(None, readings)))
+        if not (orders := self._orders(role)):
+            return []
+        dates = dict.fromkeys(reading for order in orders for reading in times.dates(field.text, examples, order))
+        return [*dates, *filter(None, [times.durations(field.text, examples, may_be_labels=role == "term")])]
 
     def _suited(self, field: Field, role: Role) -> _Suited:
         """The first readings that suit all the examples."""
@@ -172,17 +173,22 @@ class Cells:
         best = max(readings, key=share)
         raise self._refusal(field, best, "a number or a date" if orders and not share(best) and not best.remedy else "")
 
+    def _check_mostly_text(self, field: Field, tally: str) -> None:
+        """A stray cell must not turn numbers or dates into categories."""
+        examples = self._examples(field, f"(FROM {tally} ORDER BY size DESC, {field.text} LIMIT {_COMMONEST})")
+        readings = [*self._numbers(field, examples).values(), *self._times(field, "term", examples)]
+        share = functools.partial(self._share_read, field, table=tally, weight="size")
+        if share(Reading("number", f"coalesce({', '.join(f'{each.value}::DOUBLE' for each in readings)})")) > 0.5:
+            raise self._refusal(field, max(readings, key=share))
+
     def _as_labels(self, j: int) -> Choice:
         """Unlike the other readings, this one takes a pass over the whole file."""
         if j in self._labelled:
             return self._labelled[j]
         field, role, tally = self._source.fields[j], self._roles[j], f"tally{j}"
         self._rows(f"CREATE TABLE {tally} AS SELECT COLUMNS('^[cn]{j}$'), count(*) AS size FROM cells GROUP BY ALL")
-        if role == "term":  # a stray cell must not turn numbers or dates into categories
-            examples = self._examples(field)
-            for reading in [*self._numbers(field, examples).values(), *self._times(field, role, examples)]:
-                if self._share_read(field, reading, tally, "size") > 0.5:
-                    raise self._refusal(field, reading)
+        if role == "term":
+            self._check_mostly_text(field, tally)
         texts = f"SELECT DISTINCT coalesce({field.text}, '') FROM {tally}"
         if self._rows(f"SELECT count(*) FROM ({texts})")[0][0] > MOST_LABELS:
             raise ValueError(f"column {field.name!r} has over {MOST_LABELS:,} different labels")

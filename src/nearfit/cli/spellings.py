@@ -32,9 +32,11 @@ def where(condition: str, value: str) -> str:
     return f"CASE WHEN {condition} THEN {value} END"
 
 
-def _plain_number(text: str) -> str:
-    """DuckDB would also read 2024_01 and +-1."""
-    return where(f"NOT (contains({text}, '_') OR contains({text}, '+-'))", f"try_cast({text} AS DOUBLE)")
+def _quick_number(text: str, mark: str) -> str:
+    """Of a cell without thousands marks. DuckDB would also read 2024_01 and +-1."""
+    barred, plain = (["_", "+-"], text) if mark == "." else (["_", "+-", "."], f"replace({text}, ',', '.')")
+    holds_any = " OR ".join(f"contains({text}, '{each}')" for each in barred)
+    return where(f"NOT ({holds_any})", f"try_cast({plain} AS DOUBLE)")
 
 
 def plain_numbers(field: Field) -> list[Reading]:
@@ -48,9 +50,6 @@ def plain_numbers(field: Field) -> list[Reading]:
 def marked_number(field: Field, mark: str, examples: list[str]) -> Reading:
     """Numbers with this decimal mark, and with the first currency or percent sign among the examples."""
     text, bare = field.text, tidy(field.text)
-    quick = _plain_number(text)
-    if mark == ",":
-        quick = where(f"NOT contains({text}, '.')", _plain_number(f"replace({text}, ',', '.')"))
     unit = found[0] if (found := _UNIT.search("".join(examples))) else None
     if unit:
         bare = rf"regexp_replace({bare}, '^([-+(]?) ?[{unit}] ?| ?[{unit}](\)?)$', '\1\2')"
@@ -61,6 +60,6 @@ def marked_number(field: Field, mark: str, examples: list[str]) -> Reading:
     if unit == "%":  # as a spreadsheet holds them. A bare number among them could be either, so it is not read.
         parts = [where(f"contains({text}, '%') AND {matches}", f"try_cast({plain.format(bare)} || 'e-2' AS DOUBLE)")]
     else:
-        parts = [quick, where(matches, f"try_cast({plain.format(bare)} AS DOUBLE)")]
+        parts = [_quick_number(text, mark), where(matches, f"try_cast({plain.format(bare)} AS DOUBLE)")]
     value = f"coalesce({', '.join(filter(None, [field.stored_number, *parts]))})"
     return Reading("number", value, note="holds percentages, which are divided by 100" * (unit == "%"))

@@ -83,30 +83,40 @@ def _layout(example: str, order: str) -> _Layout | None:
     return time._replace(format=format.replace("@", time.format))
 
 
+def _has_shape(text: str, format: str, digits: str) -> str:
+    """strptime alone would take 24 for a four-digit year, and "epoch" for a date."""
+    shape = re.sub("%(.)", lambda letter: _SHAPES.get(letter[1], digits), re.sub("([.+])", r"[\1]", format))
+    matches = f"regexp_full_match({text}, {literal(shape)})"
+    # ISO dates are the usual ones in large files, and LIKE is far quicker.
+    iso = f"{text} LIKE '____-__-__%' AND {text} >= '1'"
+    return f"CASE WHEN {iso} THEN true ELSE {matches} END" if format.startswith("%Y-%m-%d") else matches
+
+
 def _by_layouts(text: str, layouts: list[_Layout], digits: str) -> Reading:
-    """strptime alone would take 24 for a four-digit year, and "epoch" for a date, so each cell's shape is checked."""
     unit = "ns" if any("%n" in layout.format for layout in layouts) else "us"
     parts = []
     for each in text, tidy(text):
         for format, offset in layouts:
-            shape = re.sub("%(.)", lambda letter: _SHAPES.get(letter[1], digits), re.sub("([.+])", r"[\1]", format))
-            shift = (offset or 0) * 60 * {"us": 10**6, "ns": 10**9}[unit]
-            value = f"epoch_{unit}(try_strptime({each}, {literal(format)})) - ({shift})"
-            parts.append(where(f"regexp_full_match({each}, {literal(shape)})", value))
+            value = f"epoch_{unit}(try_strptime({each}, {literal(format)}))"
+            if offset:
+                value += f" - ({offset * 60 * (10**9 if unit == 'ns' else 10**6)})"
+            parts.append(where(_has_shape(each, format, digits), value))
     return Reading("date", f"coalesce({', '.join(parts)})", unit)
 
 
-def dates(text: str, examples: list[str], order: str) -> Reading | None:
+def dates(text: str, examples: list[str], order: str) -> list[Reading]:
     """`order` is "plain", for dates that show their own, or "day-first", "month-first" or "year-first"."""
     counts = Counter(filter(None, (_layout(example, order) for example in examples)))
-    if not counts:
-        return None
+    layouts = [layout for layout, _ in counts.most_common(_MOST_LAYOUTS)]
     # A time without a zone has no place among times with one.
-    zoned = 2 * sum(count for layout, count in counts.items() if layout.offset is not None) > counts.total()
-    layouts = [layout for layout, _ in counts.most_common(_MOST_LAYOUTS) if (layout.offset is not None) == zoned]
+    kinds = ([layout for layout in layouts if (layout.offset is None) == naive] for naive in (True, False))
+    return [_dates(text, alike, order) for alike in kinds if alike]
+
+
+def _dates(text: str, layouts: list[_Layout], order: str) -> Reading:
     reading, offsets = _by_layouts(text, layouts, r"\d\d?"), {layout.offset or 0 for layout in layouts}
     notes = ["has several offsets from UTC, so its times are written in UTC"] * (len(offsets) > 1)
-    if zoned:
+    if layouts[0].offset is not None:
         zone = str(dt.timezone(dt.timedelta(minutes=offsets.pop() if len(offsets) == 1 else 0)))
         reading = reading._replace(zone=zone.removeprefix("UTC") or "UTC")
     if short := [layout.format for layout in layouts if "%y" in layout.format]:
