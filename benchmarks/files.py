@@ -33,7 +33,7 @@ class File(NamedTuple):
     columns: str
     tau: float | str
     separator: str = ","
-    peer_options: str = ""
+    decimal: str = "."
 
 
 FILES = {
@@ -41,7 +41,7 @@ FILES = {
     "four decimals": File("round(x, 4) AS x, round(y, 4) AS y", 0.1),
     "whole numbers": File("row AS x, y", 10_000),
     "timestamps": File("TIMESTAMP '2020-01-01' + to_seconds(10 * row) AS x, y", "7d"),
-    "decimal commas": File("replace(COLUMNS('^[xy]$')::VARCHAR, '.', ',')", 0.1, ";", ", decimal_separator = ','"),
+    "decimal commas": File("replace(COLUMNS('^[xy]$')::VARCHAR, '.', ',')", 0.1, ";", ","),
 }
 
 
@@ -63,7 +63,8 @@ def compare(name, file, folder):
         with contextlib.redirect_stdout(io.StringIO()):
             app(["lwr", str(path), *options], standalone_mode=False)
 
-    peer = best_time(lambda: connection.execute(f"FROM read_csv('{path}'{file.peer_options})").fetchnumpy())
+    scan = f"FROM read_csv('{path}', delim = '{file.separator}', decimal_separator = '{file.decimal}')"
+    peer = best_time(lambda: connection.execute(scan).fetchnumpy())
     times = {"reading": best_time(read), "curve": best_time(curve), "command": best_time(command)}
     listed = ", ".join(f"{part} {taken:.2f} s ({taken / peer:.1f}x)" for part, taken in times.items())
     verdict = "met" if times["command"] <= MOST * peer else "MISSED"

@@ -17,7 +17,12 @@ def connect() -> Iterator[DuckDBPyConnection]:
         connection.execute(
             "SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET disabled_optimizers = 'common_subexpressions'"
         )
-        yield connection
+        try:
+            yield connection
+        except RuntimeError as problem:
+            if "interrupted" in str(problem):  # how DuckDB reports Ctrl-C
+                raise KeyboardInterrupt from None
+            raise
 
 
 def literal(text: str | Path) -> str:
