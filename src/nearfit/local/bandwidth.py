@@ -8,6 +8,7 @@ import numpy as np
 from nearfit.core.jit import kernel
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Mask
+from nearfit.local.engines.search import kth_distances
 
 
 @kernel
@@ -22,9 +23,15 @@ def _kth_distances(x: Floats, at: Floats, k: int, first: int, distances: Floats)
         distances[i] = max(at[i] - x[first], x[first + k - 1] - at[i])
 
 
-def kth_distance(x: Floats, at: Floats, k: int) -> Floats:
-    """The distance from each query to its k-th nearest x, or its farthest if there are fewer. Both are sorted."""
-    k, distances = min(k, x.size), np.empty(at.size)
+def kth_distance(x: Floats, at: Floats, k: int, metric: Floats | None = None, enough: float = 0.0) -> Floats:
+    """The distance from each query to its k-th nearest x, or its farthest if there are fewer.
+
+    One predictor is sorted. Several have a `metric`, and a distance below `enough` may be given as that.
+    """
+    k = min(k, x.shape[-1])
+    if metric is not None:
+        return kth_distances(np.ascontiguousarray(x), metric, np.ascontiguousarray(at), k, enough)
+    distances = np.empty(at.size)
 
     def measure(part: slice) -> None:
         first = max(int(np.searchsorted(x, at[part.start])) - k, 0)
@@ -35,6 +42,10 @@ def kth_distance(x: Floats, at: Floats, k: int) -> Floats:
 
 
 class Bandwidth(Protocol):
+    @property
+    def metric(self) -> Floats | None:
+        """For several predictors: the factor on the square of each one's offset, in a squared distance."""
+
     def at(self, queries: Floats) -> Floats:
         """The bandwidth at each of some ascending queries."""
 
@@ -50,11 +61,12 @@ class Width:
     neighbors: int | None = None
     share: float = 1.0
     points: Floats = field(default_factory=lambda: np.empty(0))
+    metric: Floats | None = None
 
     def _least(self, queries: Floats) -> Floats:
         if self.neighbors is None:
-            return np.zeros(queries.size)
-        return self.share * kth_distance(self.points, queries, self.neighbors)
+            return np.zeros(queries.shape[-1])
+        return self.share * kth_distance(self.points, queries, self.neighbors, self.metric, self.tau / self.share)
 
     def at(self, queries: Floats) -> Floats:
         return np.maximum(self.tau, self._least(queries))
@@ -66,7 +78,7 @@ class Width:
         return np.asarray(least + self.share * farthest_from_node <= self.tau)
 
     def widened(self, queries: Floats, rows: Floats, points: Floats, terms: int) -> Floats:
-        return np.maximum(self.tau, kth_distance(points, queries, max(self.neighbors or 0, 2 * terms)))
+        return np.maximum(self.tau, kth_distance(points, queries, max(self.neighbors or 0, 2 * terms), self.metric))
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,10 +88,11 @@ class Nearest:
     k: int
     rows: Floats
     stretch: float = 1.0  # a factor on that distance
+    metric: Floats | None = None
 
     def at(self, queries: Floats) -> Floats:
-        distances = kth_distance(self.rows, queries, self.k)
+        distances = kth_distance(self.rows, queries, self.k, self.metric)
         return np.multiply(distances, self.stretch, out=distances)
 
     def widened(self, queries: Floats, rows: Floats, points: Floats, terms: int) -> Floats:
-        return self.stretch * kth_distance(rows, queries, self.k)
+        return self.stretch * kth_distance(rows, queries, self.k, self.metric)

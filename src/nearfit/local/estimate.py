@@ -13,13 +13,15 @@ from nearfit.data.arrays import Bits, Floats, Indices
 from nearfit.local.bandwidth import Width
 from nearfit.local.engines import direct
 from nearfit.local.engines.cells import NO_TREE, Tree, grow_tree
+from nearfit.local.engines.monomials import Monomials, monomials
 from nearfit.local.engines.sums import Kernel, Points, Task, Windows
 from nearfit.local.engines.sweep import Sweep
 from nearfit.local.ordering import Ordering
 from nearfit.local.panels import tabulate
-from nearfit.local.solve import RELATIVE, Want, solve
+from nearfit.local.solve import MOST_TERMS, RELATIVE, Want, solve
 
 ACCURACY = 2e-10  # of the spread of y: what an error estimate may reach, a fifth of the promise to users
+SURFACE_ACCURACY = 2e-7  # the same for `lwr` on several predictors
 _WORTH_A_TABLE = 100_000  # queries times points
 _PANEL = 1.75  # bandwidths
 
@@ -32,6 +34,16 @@ class Polynomial:
     degree: int
     parametric: tuple[int, ...] = ()  # predictors that distances leave out
     drop_square: tuple[int, ...] = ()  # predictors that enter no power above the first
+
+    def terms(self, predictors: int) -> Monomials:
+        return monomials(predictors, self.degree, self.drop_square)
+
+    def check_size(self, predictors: int, remedy: str) -> None:
+        if (terms := math.comb(predictors + self.degree, predictors)) > MOST_TERMS:
+            raise ValueError(
+                f"degree {self.degree} in {predictors} predictors has {terms:,} terms, but a local fit takes at most "
+                f"{MOST_TERMS}; {remedy}"
+            )
 
 
 class Estimates(NamedTuple):

@@ -47,6 +47,10 @@ class LocalFit(Fit):
     def kernel(self) -> str:
         return self._model.kernel.name
 
+    @property
+    def _terms(self) -> int:
+        return len(self._model.terms(len(self.sample.axes)))
+
     @abstractmethod
     def _plain_smoother(self) -> Smoother:
         """The smoother before any robust pass."""
@@ -81,6 +85,7 @@ class LocalFit(Fit):
     def _unbiased(self) -> Inference:
         """Of the fit one degree higher, whose bias is of a smaller order."""
         higher = replace(self._model, degree=self.degree + 1)
+        higher.check_size(len(self.sample.axes), 'use method="sandwich"')
         return Inference(replace(self._smoother, model=higher, anchors=None))
 
     @lazy
@@ -159,8 +164,11 @@ class LocalFit(Fit):
         return self.fitted.copy() if new is None else self._announced(new, Want.VALUE)[0]
 
     def local_coef(self, new: Any = None) -> Floats:
-        """[point, power]: each point's polynomial, in powers of the distance from it (in days, for dates)."""
-        return self._announced(new, Want.COEFFICIENTS).T
+        """[point, term]: each point's polynomial, in powers of the distance from it (in days, for dates).
+
+        With several predictors the terms are 1, the predictors, then x₁², x₁x₂, …, x₂², ….
+        """
+        return self._data.in_own_units(self._announced(new, Want.COEFFICIENTS).T, self._model)
 
     def derivative(self, new: Any = None) -> Floats:
         """The slope of each point's polynomial (per day, for dates), or [point, predictor] if there are several."""
@@ -173,11 +181,11 @@ class LocalFit(Fit):
         """The `Flag` bits of each point, 0 where there is nothing to note."""
 
         def far(queries: Floats) -> Bits:
-            points, bandwidth = self._data.rows.ordering.points, self._plain.bandwidth.at(queries)
-            nearest, needed = (kth_distance(points, queries, k) for k in (1, self.degree + 1))
-            return np.where((nearest > _NEAR * bandwidth) | (needed > _NEEDED * bandwidth), Flag.FAR, 0).astype(
-                np.uint8
-            )
+            points, window = self._data.rows.ordering.points, self._plain.bandwidth
+            bandwidth, is_far = window.at(queries), np.zeros(queries.shape[-1], np.bool_)
+            for k, most in (1, _NEAR), (self._terms, _NEEDED):
+                is_far |= kth_distance(points, queries, k, window.metric, most) > most * bandwidth
+            return is_far * np.uint8(Flag.FAR)
 
         def compute(x: Floats) -> Bits:
             flags = self._estimate(x, Want.VALUE)[1] | self._data.is_outside(x) * np.uint8(Flag.OUTSIDE)
@@ -235,7 +243,8 @@ class LocalFit(Fit):
     @property
     def band_method(self) -> str:
         """The method that `interval` uses unless told otherwise."""
-        return "corrected" if self.selection and self._unbiased.has_freedom else "sandwich"
+        automatic = self.selection and len(self.sample.axes) <= 3
+        return "corrected" if automatic and self._unbiased.has_freedom else "sandwich"
 
     def _checked(self, inference: Inference, method: str = "classical") -> Inference:
         if not (inference.has_freedom if method == "classical" else inference.leaves_residuals):

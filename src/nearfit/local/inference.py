@@ -183,10 +183,11 @@ class Inference:
         half = max(self._window / 2, _WIDE_POOL)
         variance = self._local_variance(self._squares, np.ones(self._prior.size), half) * self._absorbed(inflation)[1]
         points = self.smoother.rows.ordering.points
-        if points.ndim == 1:
+        if (metric := self.smoother.bandwidth.metric) is None:
             sigma = self.unit * np.sqrt(np.interp(queries, points, variance))
         else:
             from scipy.spatial import KDTree
 
-            sigma = self.unit * np.sqrt(variance[KDTree(points.T).query(queries.T)[1]])
+            nearest = KDTree(points.T * np.sqrt(metric)).query(queries.T * np.sqrt(metric))[1]
+            sigma = self.unit * np.sqrt(variance[nearest])
         return sigma, self.freedom * min(2 * half / self._prior.size, 1)

@@ -10,16 +10,18 @@ from nearfit.core.fit import warn
 from nearfit.core.jit import kernel
 from nearfit.core.lazy import lazy
 from nearfit.data.arrays import Floats, Mask
+from nearfit.data.axis import Axis
 from nearfit.data.options import is_auto, one_of, positive_number, whole_number
 from nearfit.data.sample import Sample, count
 from nearfit.local.bandwidth import Nearest, Width
 from nearfit.local.engines.sums import KERNELS
 from nearfit.local.estimate import Estimator, Polynomial
 from nearfit.local.fit import LocalFit
-from nearfit.local.prepared import Prepared
+from nearfit.local.prepared import Prepared, Several
 from nearfit.local.robust import read_passes, reweighted
-from nearfit.local.smoother import Smoother
-from nearfit.local.tuning import Study, default_neighbors, width
+from nearfit.local.smoother import Rows, Smoother
+from nearfit.local.surface_tuning import choose_bandwidths
+from nearfit.local.tuning import Study, default_neighbors, width, without_outliers
 
 # R's lowess gives no weight to rows beyond 0.999 of the radius.
 _LOWESS = Polynomial(replace(KERNELS["tricube"], trim=0.999), 1)
@@ -56,6 +58,41 @@ class LwrFit(LocalFit):
     def _unsorted(self) -> tuple[Estimator, Width] | None:
         estimator = None if self._model.kernel.compact or self.robust else self._data.on_grid(self.tau)
         return (estimator, self._width) if estimator else None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LwrSurfaceFit(LwrFit):
+    """The same on several predictors, with a bandwidth for each."""
+
+    tau: Floats  # type: ignore[assignment]
+    _data: Several
+
+    def __post_init__(self) -> None:
+        self.tau.flags.writeable = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | {"tau": tuple(self.tau.tolist())}
+
+    def _smoother_of(self, rows: Rows, tau: Floats) -> Smoother:
+        window = width(1.0, self.neighbors, self._model, rows.ordering.points, self._data.metric(tau))
+        return Smoother(rows, window, self._model)
+
+    def _plain_smoother(self) -> Smoother:
+        return self._smoother_of(self._data.rows, self.tau)
+
+    @lazy
+    def _unsorted(self) -> None:
+        return None
+
+    def _tuned_to(self, rows: Rows) -> "LwrSurfaceFit":
+        scales = self._data.scales
+        tau, selection = choose_bandwidths(rows, self._model, lambda some, tau: self._smoother_of(some, tau * scales))
+        return replace(self, selection=selection, tau=tau * scales)
 
 
 @kernel
@@ -108,7 +145,7 @@ class StatsmodelsLowessFit(LowessFit):
 
     @classmethod
     def of(cls, sample: Sample, span: float, passes: int, delta: float) -> "StatsmodelsLowessFit":
-        return cls(sample, None, passes, Polynomial(KERNELS["tricube"], 1), _prepared(sample, "lowess"), span, delta)
+        return cls(sample, None, passes, Polynomial(KERNELS["tricube"], 1), _prepared(sample), span, delta)
 
     @property
     def _remedy(self) -> str:
@@ -127,9 +164,9 @@ class StatsmodelsLowessFit(LowessFit):
         return np.stack([ordering.x, ordering.sort(self.fitted if places is None else self.fitted[places])]).T
 
 
-def _prepared(sample: Sample, name: str) -> Prepared:
+def _prepared(sample: Sample) -> Prepared:
     if len(sample.axes) != 1:
-        raise ValueError(f"{name} takes one predictor, but x has {len(sample.axes)} columns")
+        raise ValueError(f"lowess takes one predictor, but x has {len(sample.axes)} columns; see loess or lwr")
     return Prepared(sample)
 
 
@@ -139,6 +176,12 @@ def tuned(fit: Tuned, choose: Callable[[Study], Tuned]) -> Tuned:
         return fit
     first = choose(fit._data.study)
     return choose(first._study) if fit.robust else first
+
+
+def tuned_on_surface(fit: Tuned, choose: Callable[[Rows], Tuned]) -> Tuned:
+    """As `tuned`, for several predictors."""
+    first = choose(fit._data.rows)
+    return choose(without_outliers(first._smoother)) if fit.robust else first
 
 
 def announced_if_short(fit: Tuned, rows_in_window: int) -> Tuned:
@@ -151,11 +194,45 @@ def announced_if_short(fit: Tuned, rows_in_window: int) -> Tuned:
     return fit
 
 
+def _read_tau(tau: Any, axis: Axis, name: str = "the bandwidth tau") -> float:
+    return positive_number(axis.length(tau, name), name)
+
+
+def _read_taus(tau: Any, sample: Sample) -> Floats:
+    """From one value for all the predictors, or one for each, in their order or by their names."""
+    axes, names = sample.axes, [axis.name for axis in sample.axes]
+    if hasattr(tau, "keys") and any(isinstance(key, str) for key in tau.keys()):  # noqa: SIM118  (pandas iterates values)
+        if sorted(map(str, tau.keys())) != sorted(names):
+            raise ValueError(f"tau names {', '.join(map(str, tau.keys()))}, but the predictors are {sample.predictors}")
+        tau = [tau[name] for name in names]
+    if isinstance(tau, str) or not np.iterable(tau):
+        return np.array([_read_tau(tau, axis) for axis in axes])
+    if len(each := list(tau)) != len(axes):
+        raise ValueError(
+            f"tau has {count(len(each), 'value')}, but x has {len(axes)} predictors; give one number, or one for each"
+        )
+    pairs = zip(each, axes, strict=True)
+    return np.array([_read_tau(value, axis, f"the bandwidth tau of {axis.name}") for value, axis in pairs])
+
+
+def _lwr_on_surface(sample: Sample, tau: Any, model: Polynomial, passes: int, k: int | None) -> LwrSurfaceFit:
+    predictors, data = len(sample.axes), Several(sample)
+    model.check_size(predictors, "use a lower degree or fewer predictors")
+    if not is_auto(tau):
+        return LwrSurfaceFit(sample, None, passes, model, data, _read_taus(tau, sample), k)
+    k = k or default_neighbors(model.degree, predictors)
+    start = LwrSurfaceFit(sample, None, passes, model, data, np.ones(predictors), k)
+    return tuned_on_surface(start, start._tuned_to)
+
+
 def lwr(sample: Sample, tau: Any, degree: Any, shape: Any, robust: Any, neighbors: Any) -> LwrFit:
-    data = _prepared(sample, "lwr")
-    model = Polynomial(KERNELS[one_of(shape, "kernel", KERNELS)], whole_number(degree, "degree", 0, 3))
+    several, data = len(sample.axes) > 1, Prepared(sample)
+    degree = whole_number(degree, "degree" + " on several predictors" * several, 0, 2 if several else 3)
+    model = Polynomial(KERNELS[one_of(shape, "kernel", KERNELS)], degree)
     passes = read_passes(robust, sample.y)
     k = None if neighbors is None else whole_number(neighbors, "neighbors", 1)
+    if several:
+        return _lwr_on_surface(sample, tau, model, passes, k)
     if is_auto(tau):
         start = LwrFit(sample, None, passes, model, data, 1.0, k or default_neighbors(model.degree))
 
@@ -164,12 +241,11 @@ def lwr(sample: Sample, tau: Any, degree: Any, shape: Any, robust: Any, neighbor
             return replace(start, selection=selection, tau=selection.chosen, neighbors=enough)
 
         return tuned(start, choose)
-    bandwidth = positive_number(sample.axes[0].length(tau, "the bandwidth tau"), "the bandwidth tau")
-    return LwrFit(sample, None, passes, model, data, bandwidth, k)
+    return LwrFit(sample, None, passes, model, data, _read_tau(tau, sample.axes[0]), k)
 
 
 def lowess(sample: Sample, span: Any, robust: Any, delta: Any) -> LowessFit:
-    data = _prepared(sample, "lowess")
+    data = _prepared(sample)
     passes = read_passes(robust, sample.y)
     gap = sample.axes[0].length(delta, "delta")
     if gap < 0:

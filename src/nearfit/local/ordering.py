@@ -68,7 +68,8 @@ class Ordering:
     @lazy
     def counts(self) -> Indices:
         """The number of rows at each point."""
-        return np.ones(self.x.size, np.intp) if self.starts is None else np.diff(self.starts, append=self.x.size)
+        size = self.x.shape[-1]
+        return np.ones(size, np.intp) if self.starts is None else np.diff(self.starts, append=size)
 
     def sort(self, values: Floats) -> Floats:
         return values if self.order is None else take(values, self.order)
@@ -103,24 +104,46 @@ class Ordering:
         return self.unsort(self.repeat(values))
 
 
-class Scatter(Ordering):
-    """Rows of several predictors, [predictor, row]. They keep their order, and each is a point of its own."""
+def _fingerprints(z: Floats) -> NDArray[np.uint64]:
+    """Equal for equal points, and all but certainly unequal for others."""
+    prints = np.zeros(z.shape[1], np.uint64)
+    for values in z:
+        prints ^= (values + 0.0).view(np.uint64)  # adding 0 turns -0 into it
+        prints *= np.uint64(0x9E3779B97F4A7C15)
+        prints ^= prints >> np.uint64(29)
+    return prints
 
-    def __init__(self, z: Floats) -> None:
+
+class Scatter(Ordering):
+    """Rows of several predictors, [predictor, row]. They keep their order, unless there are ties to merge."""
+
+    def __init__(self, z: Floats, merge_ties: bool = False) -> None:
         self.order, self.starts = None, None
         self.x = self.points = np.ascontiguousarray(z)
+        if merge_ties and not np.diff(np.sort(prints := _fingerprints(z))).all():
+            self.order = np.argsort(prints)
+            self.x = self.x.take(self.order, axis=1)
+            self.starts = np.flatnonzero(np.append(True, (self.x[:, 1:] != self.x[:, :-1]).any(axis=0)))
+            self.points = self.x.take(self.starts, axis=1)
 
     @lazy
-    def _along_curve(self) -> Indices:
-        """The rows along Morton's curve through their ranks, on which neighbours are mostly near one another."""
-        ranks = [np.searchsorted(np.sort(values), values) * 2**15 // values.size for values in self.x]
-        key = np.zeros(self.x.shape[1], np.intp)
-        for bit in reversed(range(15)):
-            for rank in ranks:
-                key = key << 1 | rank >> bit & 1
-        return np.argsort(key, kind="stable")
+    def along_curve(self) -> Indices:
+        """The points along Morton's curve through their ranks, on which neighbours are mostly near one another."""
+        axes = self.points[:60]
+        bits, key = min(60 // len(axes), 15), np.zeros(axes.shape[1], np.intp)
+        spaced = sum((np.arange(2**bits) >> bit & 1) << bit * len(axes) for bit in range(bits))  # to interleave them
+        for values in axes:
+            line = Ordering(values)
+            ranks = line.to_input(np.cumsum(line.counts) - line.counts)
+            key = key << 1 | np.take(spaced, ranks * 2**bits // values.size)
+        order = np.argsort(key)
+        same = np.diff(key[order]) == 0
+        tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
+        rows = order[tied]  # their coordinates decide, so that the order of the input does not
+        order[tied] = rows[np.lexsort([rows, *self.points[::-1, rows], key[rows]])]
+        return order
 
     def nearby(self, values: Floats, rows_each_side: float) -> Floats:
-        sums = np.empty(values.size)
-        sums[self._along_curve] = moving_sum(values[self._along_curve], round(rows_each_side))
+        merged, sums = self.merge(values), np.empty(self.points.shape[1])
+        sums[self.along_curve] = moving_sum(merged[self.along_curve], round(rows_each_side * sums.size / values.size))
         return sums

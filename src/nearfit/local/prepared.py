@@ -1,6 +1,8 @@
-"""A sample of one predictor, in the forms that engines take. Each form is made when first needed."""
+"""A sample, in the forms that engines take. Each form is made when first needed."""
 
+import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,18 +13,22 @@ from nearfit.data.scale import centre_and_spread, subsample
 from nearfit.local.engines.cells import summarise_on_grid
 from nearfit.local.engines.chebyshev import ORDER, Grid
 from nearfit.local.engines.sums import Points
-from nearfit.local.estimate import Estimator
-from nearfit.local.ordering import Ordering
+from nearfit.local.estimate import ACCURACY, SURFACE_ACCURACY, Estimator, Polynomial
+from nearfit.local.ordering import Ordering, Scatter
 from nearfit.local.smoother import Rows
 from nearfit.local.tuning import Study
 
 _WORTH_A_GRID = 20_000  # rows
 _CELL = 0.38  # bandwidths
+_FARTHEST = 1e40  # scales from zero; the squares of cubic terms stay in range
 
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
+    """Of one predictor."""
+
     sample: Sample
+    accuracy: ClassVar[float] = ACCURACY
 
     __getstate__ = fields_only
 
@@ -36,6 +42,10 @@ class Prepared:
 
     def arrange(self, x: Floats) -> Ordering:
         return Ordering(x)
+
+    def in_own_units(self, coefficients: Floats, model: Polynomial) -> Floats:
+        """Coefficients [point, term] for the predictors themselves, from those for the coordinates."""
+        return coefficients
 
     def is_outside(self, x: Floats) -> Mask:
         low, high = self.limits
@@ -69,7 +79,7 @@ class Prepared:
         ordering, weights = self.arrange(self.x), self._weights
         y = ordering.sort(self.sample.y)
         y = np.subtract(y, self.centre, out=None if y is self.sample.y else y)
-        return Rows(ordering, y, None if weights is None else ordering.sort(weights), self._scale[1])
+        return Rows(ordering, y, None if weights is None else ordering.sort(weights), self._scale[1], self.accuracy)
 
     @lazy
     def study(self) -> Study:
@@ -97,3 +107,32 @@ class Prepared:
         merged = ordering.merge(np.stack([ordering.sort(column) for column in (*columns, grain)]))
         magnitudes = np.array([np.abs(merged[0]).sum(), magnitude])
         return Estimator(Points(ordering.points, merged[:2], merged[2], magnitudes), self._scale[1])
+
+
+@dataclass(frozen=True, eq=False)
+class Several(Prepared):
+    """Of several predictors, each divided by its own scale."""
+
+    accuracy = SURFACE_ACCURACY
+
+    @lazy
+    def scales(self) -> Floats:
+        """Powers of two, which change no digit but keep the squares of distances in range."""
+        sizes = (centre_and_spread(values)[1] or abs(values[0]) for values in self.sample.x)
+        return np.ldexp(1.0, [math.frexp(size)[1] for size in sizes])
+
+    def coordinates(self, points: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            scaled: Floats = points / self.scales[:, None]
+        return scaled.clip(-_FARTHEST, _FARTHEST, out=scaled)
+
+    def metric(self, tau: Floats) -> Floats:
+        """That in which the bandwidth of each predictor is 1."""
+        with np.errstate(over="ignore"):
+            return np.asarray(np.clip(self.scales / tau, 1 / _FARTHEST, _FARTHEST) ** 2)
+
+    def arrange(self, x: Floats) -> Ordering:
+        return Scatter(x, merge_ties=True)
+
+    def in_own_units(self, coefficients: Floats, model: Polynomial) -> Floats:
+        return np.asarray(coefficients / model.terms(self.scales.size).of(self.scales[:, None]).T)

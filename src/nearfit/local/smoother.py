@@ -8,11 +8,12 @@ import numpy as np
 from nearfit.core.lazy import lazy
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats
-from nearfit.local.bandwidth import Bandwidth, Width
-from nearfit.local.engines.sums import RIM, Flag, Points, Windows, compact_weight, reach
+from nearfit.local.bandwidth import Bandwidth, Width, kth_distance
+from nearfit.local.engines.sums import RIM, Flag, Points, Windows, compact_weight, magnitude, reach
 from nearfit.local.engines.sweep import Sweep
 from nearfit.local.estimate import ACCURACY, Estimates, Estimator, Polynomial
 from nearfit.local.ordering import Ordering
+from nearfit.local.scattered import ScatteredEstimator
 from nearfit.local.solve import Want
 
 _FEW = 128  # so few queries are too far apart to share sums
@@ -54,7 +55,7 @@ class Smoother:
         return robust if prior is None else prior if robust is None else prior * robust
 
     @lazy
-    def estimator(self) -> Estimator:
+    def estimator(self) -> Estimator | ScatteredEstimator:
         rows, weights = self.rows, self.weights
         columns = np.empty((2, rows.y.size))
 
@@ -66,7 +67,10 @@ class Smoother:
         columns = rows.ordering.merge(columns)
         if self.noise is not None:
             columns = np.concatenate([columns, self.noise])
-        return Estimator(Points(rows.ordering.points, columns), rows.spread, rows.accuracy)
+        points, metric = Points(rows.ordering.points, columns), self.bandwidth.metric
+        if metric is None:
+            return Estimator(points, rows.spread, rows.accuracy)
+        return ScatteredEstimator(points, rows.spread, rows.accuracy, metric)
 
     def with_windows(self, bandwidth: Bandwidth, model: Polynomial) -> "Smoother":
         """The same rows and weights, whose summaries are shared, under other windows or another polynomial."""
@@ -75,7 +79,10 @@ class Smoother:
         return other
 
     def lay_out(self, queries: Floats) -> Layout | None:
-        """Prepare a compact kernel for ascending queries. The result serves any weights and degree."""
+        """Prepare a compact kernel, or several predictors, for queries. The result serves any weights and degree."""
+        if self.bandwidth.metric is not None:
+            cast(ScatteredEstimator, self.estimator).refuse_if_hopeless(queries, self.bandwidth, self.model)
+            return Layout(Windows(queries, self.bandwidth.at(queries)), None)
         if not self.model.kernel.compact:
             return None
         if self.anchors is not None:
@@ -88,9 +95,10 @@ class Smoother:
         """The fit at distinct, ascending queries."""
         layout = layout or self.lay_out(queries)
         if layout is None:
-            return self.estimator.tabulated(queries, cast(Width, self.bandwidth), self.model, want)
+            return cast(Estimator, self.estimator).tabulated(queries, cast(Width, self.bandwidth), self.model, want)
         found = self.estimator.in_windows(layout.windows, self.model, want, layout.sweep)
-        self._refit_starved(layout.windows, found, want)
+        if self.model.kernel.compact:
+            self._refit_starved(layout.windows, found, want)
         if self.anchors is None:
             return found
         fitted_at = layout.windows.at
@@ -108,13 +116,23 @@ class Smoother:
         if self.robustness is None:
             return windows
         at, bandwidth, points = windows.at, windows.bandwidth.copy(), self.estimator.points
-        alive, radius = points.columns[0] > 0, reach(at, bandwidth, 1.0)
-        rejected = points.x[~alive]
-        lost = np.searchsorted(rejected, at + radius) > np.searchsorted(rejected, at - radius, "right")
+        alive, metric = points.columns[0] > 0, self.bandwidth.metric
+        if alive.all():
+            return windows
+        lost = kth_distance(points.x[..., ~alive], at, 1, metric) < reach(magnitude(at, metric), bandwidth, 1.0)
         if lost.any():
-            rows = self.rows.ordering.x[self.robustness > 0]
-            bandwidth[lost] = self.bandwidth.widened(at[lost], rows, points.x[alive], self.model.degree + 1)
+            rows = self.rows.ordering.x[..., self.robustness > 0]
+            terms = len(self.model.terms(1 if metric is None else metric.size))
+            bandwidth[lost] = self.bandwidth.widened(at[..., lost], rows, points.x[..., alive], terms)
         return Windows(at, bandwidth)
+
+    def final_windows(self, queries: Floats) -> Windows:
+        """The windows that the fits at these queries end up with."""
+        windows = Windows(queries, self.bandwidth.at(queries))
+        if self.robustness is not None and self.model.kernel.compact:
+            starved = np.flatnonzero(self.estimator.in_windows(windows, self.model, Want.VALUE).flags)
+            windows.bandwidth[starved] = self._widened(windows[starved]).bandwidth
+        return windows
 
     def _refit_starved(self, windows: Windows, found: Estimates, want: Want) -> None:
         """Fit the flagged queries again, in windows that are widened and no longer trimmed."""
@@ -128,20 +146,19 @@ class Smoother:
 
     def weights_at(self, query: Floats) -> Floats:
         """Kernel times total weight, for each sorted row."""
-        weights = np.ones(self.rows.y.size) if self.weights is None else self.weights
-        distance = np.where(weights > 0, np.abs(self.rows.ordering.x - query), np.inf)
-        return np.asarray(weights * self._kernel_at(float(query[0]), distance))
+        weights, metric = np.ones(self.rows.y.size) if self.weights is None else self.weights, self.bandwidth.metric
+        offsets = self.rows.ordering.x - query
+        distance = np.abs(offsets) if metric is None else np.sqrt(np.einsum("a,ai,ai->i", metric, offsets, offsets))
+        return np.asarray(weights * self._kernel_at(query, np.where(weights > 0, distance, np.inf)))
 
-    def _kernel_at(self, query: float, distance: Floats) -> Any:
-        at, shape, nearest = np.array([query]), self.model.kernel, distance.min()
-        windows = Windows(at, self.bandwidth.at(at))
-        bandwidth, trim = windows.bandwidth[0], shape.trim
+    def _kernel_at(self, query: Floats, distance: Floats) -> Any:
+        windows, shape, nearest = self.final_windows(query), self.model.kernel, distance.min()
+        bandwidth, size = windows.bandwidth[0], magnitude(query, self.bandwidth.metric)[0]
         if not shape.compact:
             with np.errstate(over="ignore"):
                 return np.exp(-((distance - nearest) / bandwidth * (distance + nearest) / bandwidth) / 2)
-        if self.estimator.in_windows(windows, self.model, Want.VALUE).flags[0]:
-            bandwidth, trim = self._widened(windows).bandwidth[0], 1.0
-        inside = distance < reach(query, bandwidth, trim)
+        starved = self.estimator.in_windows(Windows(query, self.bandwidth.at(query)), self.model, Want.VALUE).flags[0]
+        inside = distance < reach(size, bandwidth, 1.0 if starved else shape.trim)
         if not inside.any():
-            return distance <= nearest + RIM * (abs(query) + nearest)
+            return distance <= nearest + RIM * (size + nearest)
         return inside * compact_weight(np.where(inside, distance, 0) / bandwidth, shape.inner, shape.outer)

@@ -17,6 +17,7 @@ from nearfit.local.engines.sums import LANES, Sums
 
 _DOUBT, _VALUE, _LEVERAGE, _VARIANCES, _COEFFICIENTS = 0, 1, 2, 3, 5  # rows of the answers
 
+MOST_TERMS = 350
 RELATIVE = 5e-13  # of the fit's own size, allowed for rounding on top of the absolute tolerance
 _LANE_NUMBERS = np.arange(float(LANES))
 _NONE = np.empty(0, np.intp)
@@ -38,7 +39,7 @@ class Want(Enum):
 def _solve_kernel(terms: int) -> Callable[..., bool]:
     """A fixed number of terms lets the factorisation live in registers."""
     theta, lam = terms * terms, terms * terms + terms  # two more rows of G, which become G⁻¹·Σ K·w·y·φ and λ
-    entries = lam + terms
+    entries, lanes = lam + terms, LANES if terms <= 120 else 1  # what spills from the registers must fit the stack
 
     @kernel
     def solve_block(sums: Floats, slots: Indices, basis: Floats, peak: Floats, count: int, tolerance: float,
@@ -47,14 +48,14 @@ def _solve_kernel(terms: int) -> Callable[..., bool]:
 
         A value may be off by `tolerance`. A pivot or a variance must be `clear` times its error.
         """
-        g, error, doubts = registers(entries, LANES), sums.shape[1] - 1, splat(0.0, LANES)
-        for q in range(0, count, LANES):
+        g, error, doubts = registers(entries, lanes), sums.shape[1] - 1, splat(0.0, lanes)
+        for q in range(0, count, lanes):
             for a in range(terms):
                 for b in range(a + 1):
-                    g[a * terms + b] = load(sums, (0, slots[a, b], q), LANES)
-                g[theta + a], g[lam + a] = load(sums, (1, a, q), LANES), load(basis, (a, 0, q), LANES)
+                    g[a * terms + b] = load(sums, (0, slots[a, b], q), lanes)
+                g[theta + a], g[lam + a] = load(sums, (1, a, q), lanes), load(basis, (a, 0, q), lanes)
 
-            gram_error, doubt = load(sums, (0, error, q), LANES), splat(0.0, LANES)
+            gram_error, doubt = load(sums, (0, error, q), lanes), splat(0.0, lanes)
             for a in range(terms):
                 pivot = g[a * terms + a]
                 doubt = where(pivot < clear * gram_error, 1.0, doubt)
@@ -65,34 +66,34 @@ def _solve_kernel(terms: int) -> Callable[..., bool]:
                         g[row * terms + b] -= factor * g[b * terms + a]
                     g[row * terms + a] = factor
 
-            value = leverage = gain = size = splat(0.0, LANES)
+            value = leverage = gain = size = splat(0.0, lanes)
             for a in range(terms - 1, -1, -1):
                 for b in range(a + 1, terms):
                     g[theta + a] -= g[b * terms + a] * g[theta + b]
                     g[lam + a] -= g[b * terms + a] * g[lam + b]
-                value += g[theta + a] * load(basis, (a, 0, q), LANES)
-                leverage += g[lam + a] * load(basis, (a, 0, q), LANES)
+                value += g[theta + a] * load(basis, (a, 0, q), lanes)
+                leverage += g[lam + a] * load(basis, (a, 0, q), lanes)
                 gain, size = gain + abs(g[lam + a]), size + abs(g[theta + a])
             store(answers, (_VALUE, q), value)
-            store(answers, (_LEVERAGE, q), leverage * load(peak, q, LANES))
+            store(answers, (_LEVERAGE, q), leverage * load(peak, q, lanes))
             # To first order, errors δ in the sums move the value by λᵀ(δb - δG·θ).
-            value_error = gain * (load(sums, (1, error, q), LANES) + gram_error * size)
+            value_error = gain * (load(sums, (1, error, q), lanes) + gram_error * size)
             doubt = where((value_error < tolerance + RELATIVE * abs(value)) & (gain > 0), doubt, 1.0)
 
             for column in range(2, len(sums)):
-                variance = splat(0.0, LANES)
+                variance = splat(0.0, lanes)
                 for a in range(terms):
                     for b in range(terms):
-                        variance += g[lam + a] * load(sums, (column, slots[a, b], q), LANES) * g[lam + b]
-                doubt = where(variance < clear * gain * gain * load(sums, (column, error, q), LANES), 1.0, doubt)
+                        variance += g[lam + a] * load(sums, (column, slots[a, b], q), lanes) * g[lam + b]
+                doubt = where(variance < clear * gain * gain * load(sums, (column, error, q), lanes), 1.0, doubt)
                 store(answers, (_VARIANCES + column - 2, q), where(variance > 0, variance, 0.0))
             for j in range(terms if coefficients else 0):
-                coefficient = splat(0.0, LANES)
+                coefficient = splat(0.0, lanes)
                 for a in range(terms):
-                    coefficient += g[theta + a] * load(basis, (a, j, q), LANES)
+                    coefficient += g[theta + a] * load(basis, (a, j, q), lanes)
                 store(answers, (_COEFFICIENTS + j, q), coefficient)
             store(answers, (_DOUBT, q), doubt)
-            doubts += where(load(_LANE_NUMBERS, 0, LANES) < count - q, doubt, 0.0)
+            doubts += where(load(_LANE_NUMBERS, 0, lanes) < count - q, doubt, 0.0)
         return bool(total(doubts) > 0)
 
     return solve_block

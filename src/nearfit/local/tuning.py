@@ -24,12 +24,13 @@ _MOST_RUNGS = 40
 _MOST_NEIGHBORS = 100
 
 
-def default_neighbors(degree: int) -> int:
-    return 2 * (degree + 1)
+def default_neighbors(degree: int, predictors: int = 1) -> int:
+    """Twice the number of terms."""
+    return 2 * math.comb(predictors + degree, degree)
 
 
-def width(tau: float, neighbors: int | None, model: Polynomial, points: Floats) -> Width:
-    return Width(tau, neighbors, 1.0 if model.kernel.compact else 0.5, points)
+def width(tau: float, neighbors: int | None, model: Polynomial, points: Floats, metric: Floats | None = None) -> Width:
+    return Width(tau, neighbors, 1.0 if model.kernel.compact else 0.5, points, metric)
 
 
 def doublings(low: float, high: float) -> list[float]:

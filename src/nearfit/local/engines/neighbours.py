@@ -1,57 +1,38 @@
-"""The direct engine for several predictors: a block of queries against the rows, under the tricube kernel.
+"""The careful direct engine for several predictors: each query against the rows of its own window.
 
 Its basis is the monomials about the nearest row. Where these are nearly dependent under the window's weights, they are
 made orthogonal, lowest degree first, and summed again (repeated Cholesky QR). A monomial that the earlier ones
 span to rounding is one that the window cannot determine.
 """
 
-import functools
-import itertools
 from typing import NamedTuple
 
 import numpy as np
 
 from nearfit.core.jit import helper, kernel
 from nearfit.core.lanes import aligned_empty, keep_loops_rolled, load, load_first, splat, sqrt, store, total, where
-from nearfit.data.arrays import Bits, Floats, Indices
-from nearfit.local.engines.sums import RIM, Flag, Sums, compiled_weight, packed_slots, padded, reach
+from nearfit.data.arrays import Bits, Floats, Indices, Mask
+from nearfit.local.engines.monomials import DEPENDENT, Monomials, recentre
+from nearfit.local.engines.sums import (
+    FAINTEST,
+    RIM,
+    Balls,
+    Flag,
+    Kernel,
+    Sums,
+    Windows,
+    ball_weight,
+    compiled_weight,
+    magnitude,
+    packed_slots,
+    padded,
+    reach,
+)
 
 _WIDE = 16
-_DEPENDENT = 1e-17  # a term is dropped if no more than this share of its sum of squares is its own
-_DISTINCT = 1e-4  # and with less than this share, the sums have lost too many digits
+_DISTINCT = 1e-4  # if less than this share of a term's sum of squares is its own, the sums have lost too many digits
 _TILE = 256  # rows whose terms fit the first cache
 _LOWER_DEGREE = int(Flag.LOWER_DEGREE)
-
-
-class Monomials(NamedTuple):
-    """1, the predictors, and then the higher terms, degree by degree."""
-
-    exponents: Indices  # [term, predictor]
-    recipe: Indices  # [term, (an earlier term, the predictor that multiplies it)]
-    lowered: Indices  # [term, predictor]: the term with that exponent one less, or -1
-
-
-@functools.cache
-def monomials(predictors: int, degree: int, drop_square: tuple[int, ...]) -> Monomials:
-    products = [
-        factors
-        for order in range(degree + 1)
-        for factors in itertools.combinations_with_replacement(range(predictors), order)
-        if all(factors.count(axis) < 2 for axis in drop_square)
-    ]
-    exponents = np.array([[factors.count(axis) for axis in range(predictors)] for factors in products], np.intp)
-    recipe = [(products.index(factors[:-1]), factors[-1]) if factors else (0, 0) for factors in products]
-    place = {tuple(row): term for term, row in enumerate(exponents)}
-    lowered = [[place.get(tuple(row - step), -1) for step in np.eye(predictors, dtype=np.intp)] for row in exponents]
-    return Monomials(exponents, np.array(recipe, np.intp), np.array(lowered, np.intp))
-
-
-class Balls(NamedTuple):
-    """The windows of a block of queries: a row at a distance below `limit` weighs tricube(distance·sharpness)."""
-
-    limit: Floats
-    sharpness: Floats
-    flags: Bits
 
 
 class Anchored(NamedTuple):
@@ -61,33 +42,20 @@ class Anchored(NamedTuple):
     anchors: Floats  # [query, predictor]
 
 
-@kernel
-def _measure(z: Floats, first: int, metric: Floats, at: Floats, squares: Floats) -> None:
-    count = squares.shape[1]
-    for i in range(len(squares)):
-        for k in range(0, count, _WIDE):
-            square = splat(0.0, _WIDE)
-            for axis in range(len(z)):
-                offset = load_first(z, (axis, first + k), _WIDE, count - k) - at[axis, i]
-                square += metric[axis] * offset * offset
-            store(squares, (i, k), square)  # the last lanes spill into the next row, which is written after
+def balls(windows: Windows, metric: Floats, shape: Kernel, depth: float, nearest: Floats | float = 0.0) -> Balls:
+    """Gaussian windows end where weights are e^-depth of that at the distance `nearest`."""
+    at, bandwidth = windows.at, windows.bandwidth
+    sharpness = 1 / np.maximum(bandwidth, 1e-150)
+    if shape.compact:
+        return Balls(at, np.maximum(reach(magnitude(at, metric), bandwidth, 1.0), 0), sharpness)
+    return Balls(at, np.hypot(nearest, np.sqrt(2 * depth) * bandwidth) * (1 + RIM), sharpness)
 
 
-def squared_distances(z: Floats, rows: slice, at: Floats, metric: Floats) -> Floats:
-    """[query, row]. `metric` is 1 for the predictors that count, and 0 for the others."""
-    shape = at.shape[1], rows.stop - rows.start
-    squares = np.empty(shape[0] * shape[1] + _WIDE)[:-_WIDE].reshape(shape)
-    _measure(z, rows.start, metric, at, squares)
-    return squares
-
-
-def balls(nearest: Floats, at: Floats, radius: Floats) -> Balls:
-    """Windows of these radii. One that holds no row takes in the nearest rows, which weigh equally."""
-    size = np.abs(at).max(axis=0)
-    limit = reach(size, radius, 1.0)
-    empty = nearest >= limit
-    limit[empty] = (nearest + RIM * (size + nearest) + 1e-150)[empty]
-    return Balls(limit, np.where(empty, 0.0, 1 / np.where(empty, 1.0, radius)), empty * np.uint8(Flag.EMPTY_WINDOW))
+def never_empty(windows: Balls, metric: Floats, nearest: Floats) -> tuple[Balls, Mask]:
+    """A window that holds no row takes in the nearest rows, which weigh equally. Also returns which did."""
+    empty = nearest >= windows.limit
+    limit = np.where(empty, nearest + RIM * (magnitude(windows.at, metric) + nearest) + 1e-150, windows.limit)
+    return Balls(windows.at, limit, np.where(empty, 0.0, windows.sharpness)), empty
 
 
 @helper
@@ -128,17 +96,17 @@ def _factorise(sums: Floats, i: int, slots: Indices, factors: Floats, first_roun
                 shared -= factors[a, c] * factors[b, c] * factors[c, c]
             factors[a, b] = shared / factors[b, b] if factors[b, b] > 0 else 0.0
             pivot -= factors[a, b] * shared
-        factors[a, a] = -1.0 if whole <= _DEPENDENT * factors[terms, a] else pivot if pivot > _DISTINCT * whole else 0.0
+        factors[a, a] = -1.0 if whole <= DEPENDENT * factors[terms, a] else pivot if pivot > _DISTINCT * whole else 0.0
         distinct &= factors[a, a] != 0
     return distinct
 
 
 @kernel
-def _sum_balls(z: Floats, columns: Floats, first: int, at: Floats, squares: Floats, limit: Floats, sharpness: Floats,
-               recipe: Indices, lowered: Indices, slots: Indices, inside: Indices, work: Floats,
-               factors: Floats, sums: Floats, basis: Floats, anchored: Floats, anchors: Floats,
+def _sum_balls(z: Floats, columns: Floats, squares: Floats, at: Floats, limit: Floats, sharpness: Floats, inner: int,
+               outer: int, recipe: Indices, lowered: Indices, slots: Indices, inside: Indices, work: Floats,
+               factors: Floats, sums: Floats, basis: Floats, peak: Floats, anchored: Floats, anchors: Floats,
                flags: Bits) -> None:  # fmt: skip
-    """`squares` runs over the rows from `first`. The rows of `work` are the terms, the offsets and the columns."""
+    """The rows of `work` are the terms, the offsets and the columns."""
     terms, predictors = lowered.shape
     weights = terms + predictors
     for i in range(len(squares)):
@@ -151,16 +119,18 @@ def _sum_balls(z: Floats, columns: Floats, first: int, at: Floats, squares: Floa
         for k in range(count):
             gathered[k] = square = distances[np.uint64(inside[k])]
             if square < least:
-                anchor, least = first + inside[k], square
+                anchor, least = inside[k], square
         for source in range(predictors + len(columns)):
             values, gathered = z[source] if source < predictors else columns[source - predictors], work[terms + source]
             origin = values[anchor] if source < predictors else 0.0
             for k in range(count):
-                gathered[k] = values[np.uint64(first + inside[k])] - origin
+                gathered[k] = values[np.uint64(inside[k])] - origin
             store(gathered, count, splat(0.0, _WIDE))
-        store(work, (0, count), splat(0.0, _WIDE))
+        store(work, (0, count), splat(least, _WIDE))
+        least = 0.0 if inner else least  # Gaussian weights are scaled so that the nearest row's is 1
+        peak[i] = np.exp(min(least * sharpness[i] ** 2 / 2, FAINTEST))
         for k in range(0, count, _WIDE):
-            weight = compiled_weight(sqrt(load(work, (0, k), _WIDE)) * sharpness[i], 3, 3)
+            weight = ball_weight(load(work, (0, k), _WIDE) - least, limit[i], sharpness[i], inner, outer)
             for column in range(len(columns)):
                 weighted = weight * load(work, (weights + column, k), _WIDE)
                 store(work, (weights + column, k), weighted * weight if column > 1 else weighted)
@@ -169,12 +139,7 @@ def _sum_balls(z: Floats, columns: Floats, first: int, at: Floats, squares: Floa
 
         for axis in range(predictors):
             anchors[i, axis] = z[axis, anchor]
-        basis[0, 0, i] = 1.0
-        for a in range(1, terms):
-            parent, axis = recipe[a, 0], recipe[a, 1]
-            for j in range(terms):  # x - anchor = (x - query) + (query - anchor)
-                raised = basis[parent, lowered[j, axis], i] if lowered[j, axis] >= 0 else 0.0
-                basis[a, j, i] = raised + (at[axis, i] - z[axis, anchor]) * basis[parent, j, i]
+        recentre(recipe, lowered, at, anchors[i], basis, i)
 
         for attempt in range(terms + 1):  # each round settles at least one more term
             _add_products(work, count, len(columns), slots, sums, i)
@@ -195,28 +160,18 @@ def _sum_balls(z: Floats, columns: Floats, first: int, at: Floats, squares: Floa
 
 
 def sum_balls(
-    z: Floats,
-    columns: Floats,
-    first: int,
-    queries: slice,
-    at: Floats,
-    squares: Floats,
-    windows: Balls,
-    room: int,
-    terms: Monomials,
+    z: Floats, columns: Floats, squares: Floats, windows: Balls, shape: Kernel, terms: Monomials
 ) -> tuple[Sums, Anchored]:
-    """The sums of a block of queries, whose distances to the rows from `first` on are in `squares`."""
-    # A window holds `room` rows at most, unless it has taken in the nearest, which may be tied.
-    room = squares.shape[1] if windows.flags.any() else room
-    count, size = len(terms.exponents), padded(len(squares))
-    slots, flags = packed_slots(count), windows.flags.copy()
-    sums, basis = np.zeros((len(columns), slots[-1, -1] + 2, size)), np.zeros((count, count, size))
-    anchored = Anchored(np.tile(np.eye(count), (len(squares), 1, 1)), np.empty((len(squares), len(z))))
-    work = aligned_empty(count + len(z) + len(columns), padded(room + _WIDE))
-    _sum_balls(z, columns, first, at, squares, windows.limit, windows.sharpness, terms.recipe, terms.lowered, slots,
-               np.empty(room + 1, np.intp), work, np.zeros((count + 1, count)), sums, basis, *anchored,
-               flags)  # fmt: skip
-    return Sums(queries, sums, slots, basis, None, np.ones(size), flags), anchored
+    """The sums of some queries, none of whose windows is empty. `squares` are their distances to the rows."""
+    count, size, slots = len(squares), padded(len(squares)), packed_slots(len(terms))
+    sums, basis = np.zeros((len(columns), slots[-1, -1] + 2, size)), np.zeros((len(terms), len(terms), size))
+    anchored = Anchored(np.tile(np.eye(len(terms)), (count, 1, 1)), np.empty((count, len(z))))
+    work = aligned_empty(len(terms) + len(z) + len(columns), padded(z.shape[1] + _WIDE))
+    peak, flags = np.ones(size), np.zeros(count, np.uint8)
+    _sum_balls(z, columns, squares, *windows, shape.inner, shape.outer, terms.recipe, terms.lowered, slots,
+               np.empty(z.shape[1] + 1, np.intp), work, np.zeros((len(terms) + 1, len(terms))), sums, basis, peak,
+               *anchored, flags)  # fmt: skip
+    return Sums(slice(0, count), sums, slots, basis, None, peak, flags), anchored
 
 
 @kernel
@@ -251,7 +206,7 @@ def weigh_polynomials(
     anchors: Floats,
     terms: Monomials,
 ) -> Floats:
-    """[query, polynomial, row]: kernel weights times polynomials about each query's anchor."""
+    """[query, polynomial, row]: tricube weights times polynomials about each query's anchor."""
     results = np.empty((*coefficients.shape[:2], -(-z.shape[1] // _WIDE) * _WIDE))
     work = aligned_empty(len(terms.recipe) + len(z), _WIDE)
     _weigh_polynomials(z, metric, at, limit, sharpness, coefficients, anchors, terms.recipe, work, results)

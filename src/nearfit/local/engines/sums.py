@@ -21,12 +21,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from nearfit.core.jit import helper
+from nearfit.core.lanes import Lanes, exp, sqrt, where
 from nearfit.core.lazy import lazy
 from nearfit.data.arrays import Bits, Floats, Indices
 
 LANES = 8  # queries solved at once; arrays of sums are padded to a multiple of it
 EPSILON = float(np.finfo(np.float64).eps)
 RIM = 4 * EPSILON  # positions this close, relative to their size, differ by rounding only
+FAINTEST = 300.0  # on several predictors, Gaussian weights are followed down to e⁻³⁰⁰, so that K² is still in range
 
 
 class Flag(IntFlag):
@@ -68,6 +70,16 @@ def compact_weight(u: Any, inner: int, outer: int) -> Any:
 
 compiled_reach, compiled_weight = helper(reach), helper(compact_weight)  # the same formulas, on lanes
 
+
+@helper
+def ball_weight(square: Lanes, limit: Any, sharpness: Any, inner: int, outer: int) -> Lanes:
+    """The kernel weight at a squared distance. The arguments are those of `Balls` and `Kernel`."""
+    if inner:
+        return where(square < limit * limit, compiled_weight(sqrt(square) * sharpness, inner, outer), 0.0)
+    exponent = square * (-0.5 * sharpness * sharpness)
+    return where(exponent > -FAINTEST, exp(exponent), 0.0)
+
+
 KERNELS = {
     "gaussian": Kernel("gaussian"),
     "tricube": Kernel("tricube", 3, 3, roughness=2.1),
@@ -78,7 +90,7 @@ KERNELS = {
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """Rows at distinct, ascending x, or stand-ins for them."""
+    """Rows at distinct, ascending x, or stand-ins for them. With several predictors, x is [predictor, point]."""
 
     x: Floats
     columns: Floats  # [column, point]
@@ -100,7 +112,24 @@ class Windows:
     holes: Floats | None = None  # [query, 2]: the rows from one bound to the other are left out
 
     def __getitem__(self, chosen: Indices | slice) -> "Windows":
-        return Windows(self.at[chosen], self.bandwidth[chosen], None if self.holes is None else self.holes[chosen])
+        at = self.at[chosen] if self.at.ndim == 1 else np.ascontiguousarray(self.at[:, chosen])
+        return Windows(at, self.bandwidth[chosen], None if self.holes is None else self.holes[chosen])
+
+
+class Balls(NamedTuple):
+    """Windows among several predictors: a row at a distance below `limit` weighs K(distance·sharpness)."""
+
+    at: Floats  # [predictor, query]
+    limit: Floats
+    sharpness: Floats
+
+    def take(self, chosen: Indices) -> "Balls":
+        return Balls(*(each.take(chosen, axis=-1) for each in self))
+
+
+def magnitude(at: Floats, metric: Floats | None) -> Floats:
+    """The size of each query's coordinates, to which their rounding is in proportion."""
+    return np.abs(at) if metric is None else (np.sqrt(metric)[:, None] * np.abs(at)).max(axis=0)
 
 
 class Sums(NamedTuple):

@@ -15,7 +15,8 @@ from nearfit.data.arrays import Floats, Indices
 from nearfit.local.engines.kdtree import KdTree
 from nearfit.local.engines.surface import blend, quadratic_forms
 from nearfit.local.estimate import Estimates
-from nearfit.local.loess.scattered import Operators, ScatteredSmoother, recast
+from nearfit.local.loess.direct import DirectSmoother
+from nearfit.local.loess.operators import Operators, operators
 from nearfit.local.smoother import Layout, Smoother
 from nearfit.local.solve import Want
 
@@ -36,7 +37,7 @@ class InterpolatedSmoother(Smoother):
 
     @lazy
     def _direct(self) -> Smoother:
-        return recast(self, Smoother if self._size == 2 else ScatteredSmoother)  # type: ignore[no-any-return]
+        return DirectSmoother(self.rows, self.bandwidth, self.model, None, self.robustness, self.noise)
 
     @lazy
     def _at_vertices(self) -> tuple[Floats, np.ndarray]:
@@ -82,7 +83,7 @@ class InterpolatedSmoother(Smoother):
 
     @lazy
     def _operators(self) -> Operators:
-        return recast(self, ScatteredSmoother).operators(self.tree.vertices, self._size)  # type: ignore[no-any-return]
+        return operators(self._direct, self.tree.vertices, self._size)
 
     def _pieces(self, operators: Operators, chosen: Indices) -> tuple[Indices, Floats, Floats]:
         """The slots that matter to some neighbouring points, and A/W and Bᵀ for those slots and points."""

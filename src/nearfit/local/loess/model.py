@@ -2,32 +2,32 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from nearfit.core.lazy import lazy
-from nearfit.core.selection import Score, Selection, halfway, select
+from nearfit.core.selection import Selection
 from nearfit.data.arrays import Floats
 from nearfit.data.options import is_auto, one_of, positive_number, whole_number
 from nearfit.data.sample import Sample
+from nearfit.local import surface_tuning
 from nearfit.local.bandwidth import Nearest
 from nearfit.local.engines.kdtree import grow
-from nearfit.local.engines.neighbours import monomials
 from nearfit.local.engines.sums import KERNELS
 from nearfit.local.estimate import Polynomial
 from nearfit.local.fit import LocalFit
+from nearfit.local.loess.direct import DirectSmoother
 from nearfit.local.loess.interpolated import InterpolatedSmoother
 from nearfit.local.loess.scaling import Scaled
-from nearfit.local.loess.scattered import ScatteredSmoother
 from nearfit.local.loess.statistics import LoessInference
-from nearfit.local.models import announced_if_short, tuned
+from nearfit.local.models import announced_if_short, tuned, tuned_on_surface
 from nearfit.local.prepared import Prepared
 from nearfit.local.robust import read_passes
 from nearfit.local.smoother import Rows, Smoother
-from nearfit.local.solve import Want
-from nearfit.local.tuning import Study, doublings, without_outliers
+from nearfit.local.tuning import Study, doublings
 
 MOST_PREDICTORS = 4
 
@@ -63,19 +63,16 @@ class LoessFit(LocalFit):
         return max(int(min(size * self.span + 1e-5, size)), 1)
 
     @property
-    def _exponents(self) -> np.ndarray:
-        return monomials(len(self.sample.axes), self.degree, self.drop_square).exponents
-
-    @property
     def _always_short(self) -> bool:
-        return self._rows_in_window - (self.span <= 1) < len(self._exponents)  # the farthest row has no weight
+        return self._rows_in_window - (self.span <= 1) < self._terms  # the farthest row has no weight
 
     def _plain_smoother(self) -> Smoother:
         rows, predictors = self._data.rows, len(self.sample.axes)
-        window = Nearest(self._rows_in_window, rows.ordering.x, math.sqrt(max(self.span, 1)))
-        if self.surface == "direct":
-            return (Smoother if predictors == 1 else ScatteredSmoother)(rows, window, self._model)
         measured, limits = [axis for axis in range(predictors) if axis not in self.parametric], self._data.limits
+        metric = np.isin(range(predictors), measured) * 1.0 if predictors > 1 else None
+        window = Nearest(self._rows_in_window, rows.ordering.x, math.sqrt(max(self.span, 1)), metric)
+        if self.surface == "direct":
+            return DirectSmoother(rows, window, self._model)
         most = int(min(rows.y.size * (self.span * self.cell), rows.y.size))
         tree = grow(np.atleast_2d(rows.ordering.x), limits[:, :, 0], measured, most)
         return InterpolatedSmoother(rows, window, self._model, tree=tree, limits=limits)
@@ -110,8 +107,7 @@ class LoessFit(LocalFit):
 
     @property
     def band_method(self) -> str:
-        automatic = self.selection and len(self.sample.axes) <= 3 and self._unbiased.has_freedom
-        return "corrected" if automatic else "classical"
+        return "corrected" if super().band_method == "corrected" else "classical"
 
     @lazy
     def leverages(self) -> Floats:
@@ -128,31 +124,13 @@ class LoessFit(LocalFit):
         """What each predictor is divided by before distances are measured."""
         return self._data.divisors.copy() if isinstance(self._data, Scaled) else np.ones(1)
 
-    def local_coef(self, new: Any = None) -> Floats:
-        """[point, term]: the local fit's polynomial about each point: 1, the predictors, then x₁², x₁x₂, …, x₂², …."""
-        coefficients = super().local_coef(new)
-        if isinstance(self._data, Scaled):
-            return np.asarray(coefficients / np.prod(self._data.scales**self._exponents, axis=1))
-        return coefficients
-
 
 def _choose_on_surface(fit: LoessFit, rows: Rows) -> LoessFit:
-    """Leave-one-out error from the leverages, for several predictors."""
-    size, unit = rows.y.size, rows.spread or 1.0
-    weights = np.ones(size) if rows.weights is None else rows.weights
+    def smoother(span: float) -> Smoother:
+        return replace(replace(fit, span=span)._plain_smoother(), rows=rows)
 
-    def score(span: float) -> Score:
-        smoother = replace(replace(fit, span=span)._plain_smoother(), rows=rows)
-        value, leverage = smoother.at(rows.ordering.points, Want.LEVERAGE).table
-        squares, leverage = weights * ((rows.y - value) / unit) ** 2, weights * leverage
-        # At the fringe a row can all but decide its own fit, and its extrapolation would outvote all the others.
-        losses = squares / (1 - leverage.clip(max=min(0.5 + leverage.mean(), 0.95))) ** 2
-        total = weights.sum()
-        return Score(squares.sum() / total, losses.sum() / total, leverage.sum(), losses.mean() / total)
-
-    least = min(max(3 * len(fit._exponents) / size, 0.01 * len(fit.sample.axes) ** 2 / 4), 1.0)
-    selection = select("span", doublings(least, 4.0), score, "leaving out one row", unit, halfway)
-    return _with_span(fit, selection)
+    least = min(max(3 * fit._terms / rows.y.size, 0.01 * len(fit.sample.axes) ** 2 / 4), 1.0)
+    return _with_span(fit, surface_tuning.choose("span", doublings(least, 4.0), smoother, rows))
 
 
 def _with_span(fit: LoessFit, selection: Selection) -> LoessFit:
@@ -165,8 +143,7 @@ def _with_automatic_span(start: LoessFit) -> LoessFit:
 
     if len(start.sample.axes) == 1:
         return tuned(start, choose)
-    first = _choose_on_surface(start, start._data.rows)
-    return _choose_on_surface(start, without_outliers(first._smoother)) if start.robust else first
+    return tuned_on_surface(start, partial(_choose_on_surface, start))
 
 
 def _positions(chosen: Any, option: str, sample: Sample) -> tuple[int, ...]:

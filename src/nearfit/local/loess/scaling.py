@@ -8,15 +8,17 @@ import numpy as np
 from nearfit.core.lazy import lazy
 from nearfit.core.threads import in_parallel
 from nearfit.data.arrays import Floats
+from nearfit.local.estimate import ACCURACY
 from nearfit.local.ordering import Ordering, Scatter
-from nearfit.local.prepared import Prepared
+from nearfit.local.prepared import Several
 
 
 @dataclass(frozen=True, eq=False)
-class Scaled(Prepared):
-    """A sample of several predictors, each divided by its own scale."""
+class Scaled(Several):
+    """Predictors divided as in R, whose windows count tied rows one by one."""
 
     normalize: bool
+    accuracy = ACCURACY
 
     @lazy
     def divisors(self) -> Floats:
@@ -28,9 +30,6 @@ class Scaled(Prepared):
         """The divisors times one power of two, which changes no digit but keeps squares of distances in range."""
         widest = (np.ptp(self.sample.limits, axis=1) / self.divisors).max()
         return np.ldexp(self.divisors, math.frexp(widest)[1])
-
-    def coordinates(self, points: Floats) -> Floats:
-        return points / self.scales[:, None]
 
     def arrange(self, x: Floats) -> Ordering:
         return Scatter(x)

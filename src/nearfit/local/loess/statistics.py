@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -10,10 +11,12 @@ from nearfit.core.lazy import lazy
 from nearfit.core.progress import progress
 from nearfit.core.threads import blocks
 from nearfit.data.arrays import Floats
+from nearfit.local.bandwidth import Nearest
 from nearfit.local.engines.surface import hermite
 from nearfit.local.inference import Errors, Inference
 from nearfit.local.loess.interpolated import InterpolatedSmoother
-from nearfit.local.loess.scattered import ScatteredSmoother, recast
+from nearfit.local.loess.operators import candidates, operators
+from nearfit.local.smoother import Smoother
 from nearfit.local.solve import Want
 
 MOST_OPERATIONS = 2e12  # for exact δ₂ on the direct surface
@@ -53,11 +56,11 @@ def approximate_deltas(size: int, trace: float, predictors: int, terms: int) -> 
     return float(first), float(second)
 
 
-def _direct_delta2(smoother: ScatteredSmoother) -> float:
+def _direct_delta2(smoother: Smoother) -> float:
     """The sum of squares of (I - L)(I - L)ᵀ, block by block, over the columns where both blocks have weight."""
-    z, size = smoother.z, smoother.rows.y.size
+    z, size = np.atleast_2d(smoother.rows.ordering.x), smoother.rows.y.size
     parts = blocks(size, int(np.clip(2**22 // size, 256, 512)))
-    spans = [smoother.candidates(z[:, part]) for part in parts]
+    spans = [candidates(z, z[:, part], cast(Nearest, smoother.bandwidth).k) for part in parts]
     starts, stops = np.array([(span.start, span.stop) for span in spans]).T
     operations = (
         2.0
@@ -69,10 +72,10 @@ def _direct_delta2(smoother: ScatteredSmoother) -> float:
             f"exact statistics of the direct surface on {size:,} rows would take too long; "
             'use statistics="approximate" or surface="interpolate"'
         )
-    operators = smoother.operators(z, 1)
+    fits = operators(smoother, z, 1)
 
     def residual_rows(part: slice, columns: slice) -> Floats:
-        rows: Floats = operators.on(part, z[:, columns])[:, 0]
+        rows: Floats = fits.on(part, z[:, columns])[:, 0]
         if smoother.weights is not None:
             rows *= smoother.weights[columns]
         own = np.arange(max(part.start, columns.start), min(part.stop, columns.stop))
@@ -155,7 +158,7 @@ class LoessInference(Inference):
         smoother = self._plain.smoother
         if isinstance(smoother, InterpolatedSmoother):
             return 2 * self.delta1 - self._prior.size + smoother.fourth_order_trace()
-        return _direct_delta2(recast(smoother, ScatteredSmoother))
+        return _direct_delta2(smoother)
 
     @property
     def has_freedom(self) -> bool:

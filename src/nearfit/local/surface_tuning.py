@@ -1,0 +1,136 @@
+"""Automatic smoothing on several predictors, by leaving out one row.
+
+A bandwidth for each predictor is sought one at a time, on a few thousand points at most. A factor on them all is then
+chosen on all the rows, at as many queries as is affordable.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from nearfit.core.progress import progress
+from nearfit.core.selection import Score, Selection, halfway, select
+from nearfit.data.arrays import Floats, Indices
+from nearfit.data.scale import spread
+from nearfit.local.estimate import Polynomial
+from nearfit.local.ordering import Scatter
+from nearfit.local.scattered import MOST_WORK, work_for_a_pair
+from nearfit.local.smoother import Rows, Smoother
+from nearfit.local.solve import Want
+from nearfit.local.tuning import doublings
+
+METHOD = "leaving out one row"
+
+_ACCURACY = 1e-5  # enough to compare errors
+_SWEEP_WORK = 4e9  # multiply-adds, for one candidate for each predictor
+_CANDIDATE_WORK = 1e10  # for one factor, on all the rows
+_MOST_QUERIES = 50_000
+_STEPS = 2.0, 2.0, 2.0, 2**0.5  # by which a bandwidth may move in each sweep
+_WIDEST = 16  # standard deviations: the weights hardly vary along such a predictor
+
+SmootherOf = Callable[[Rows, Floats], Smoother]  # from a bandwidth for each predictor
+
+
+def _unit(rows: Rows) -> float:
+    return max(rows.spread or 1.0, 1e-100 * max(-rows.y.min(), rows.y.max()))  # squares must not overflow
+
+
+def leave_one_out(smoother: Smoother, judged: Rows) -> Score:
+    """The errors at some or all of a smoother's own rows, from their leverages."""
+    weights, ordering = np.ones(judged.y.size) if judged.weights is None else judged.weights, judged.ordering
+    value, leverage = ordering.repeat(smoother.at(ordering.points, Want.LEVERAGE).table)
+    squares, leverage = weights * ((judged.y - value) / _unit(judged)) ** 2, weights * leverage
+    # At the fringe a row can all but decide its own fit, and its extrapolation would outvote all the others.
+    losses = squares / (1 - leverage.clip(max=min(0.5 + leverage.mean(), 0.95))) ** 2
+    total, share = weights.sum(), judged.y.size / smoother.rows.y.size
+    return Score(squares.sum() / total, losses.sum() / total, leverage.sum() / share, share * losses.mean() / total)
+
+
+def choose(parameter: str, ladder: list[float], smoother: Callable[[float], Smoother], judged: Rows) -> Selection:
+    return select(parameter, ladder, lambda each: leave_one_out(smoother(each), judged), METHOD, _unit(judged), halfway)
+
+
+def _thinned(rows: Rows, most: int) -> Rows:
+    """The rows of at most so many points, spread evenly through the data whatever the order of the rows."""
+    ordering = rows.ordering
+    assert isinstance(ordering, Scatter)
+    if (count := ordering.points.shape[1]) <= most:
+        return rows
+    chosen = np.zeros(count, np.bool_)
+    chosen[ordering.along_curve[(2 * np.arange(most) + 1) * count // (2 * most)]] = True
+    kept: Indices = np.flatnonzero(ordering.repeat(chosen))
+    fewer = Scatter(ordering.x.take(kept, axis=1), merge_ties=True)
+    weights = None if rows.weights is None else fewer.sort(rows.weights[kept])
+    return replace(rows, ordering=fewer, y=fewer.sort(rows.y[kept]), weights=weights)
+
+
+def _ranges(x: Floats, model: Polynomial) -> Floats:
+    """[(narrowest, typical, widest), predictor]: bandwidths worth trying."""
+
+    def of(values: Floats) -> tuple[float, float, float]:
+        if not (typical := min(spread(values), float(np.std(values)))):
+            return 1.0, 1.0, 1.0
+        # Below a third of the gap between its values, a bandwidth would only take the slope's support away.
+        gap = float(np.median(np.diff(np.unique(values))))
+        narrowest = gap * (0.6 if model.kernel.compact else 1 / 3)
+        return narrowest, max(typical, narrowest), max(_WIDEST * float(np.std(values)), narrowest)
+
+    return np.array([of(values) for values in x]).T * (2.0 if model.kernel.compact else 1.0)
+
+
+def _search(rows: Rows, smoother: SmootherOf, narrowest: Floats, typical: Floats, widest: Floats, long: bool) -> Floats:
+    """The best common multiple of the typical bandwidths, improved one predictor at a time."""
+    scores: dict[bytes, Score] = {}
+
+    def best_of(candidates: dict[float, Floats]) -> Floats:
+        def score(key: float) -> Score:
+            tau = candidates[key]
+            if tau.tobytes() not in scores:
+                scores[tau.tobytes()] = leave_one_out(smoother(rows, tau), rows)
+            return scores[tau.tobytes()]
+
+        return candidates[select("tau", list(candidates), score, METHOD, 1.0).chosen]
+
+    tau = best_of({factor: np.clip(factor * typical, narrowest, widest) for factor in doublings(1 / 16, _WIDEST)})
+    steps = list(_STEPS)
+    with progress("choosing tau", len(steps) * tau.size, long) as advance:
+        while steps:
+            step, before = steps.pop(0), tau
+            for axis in range(tau.size):
+                # Far above its typical value a bandwidth makes no difference, so steps alone would never leave.
+                leaps = [widest[axis], *([typical[axis]] if tau[axis] > 2 * typical[axis] else [])]
+                ladder = np.clip([tau[axis] / step, tau[axis], tau[axis] * step, *leaps], narrowest[axis], widest[axis])
+                tau = best_of({each: np.where(np.arange(tau.size) == axis, each, tau) for each in ladder})
+                advance()
+            if (tau == before).all():
+                steps = [each for each in steps if each < step]
+    return tau
+
+
+def choose_bandwidths(rows: Rows, model: Polynomial, smoother: SmootherOf) -> tuple[Floats, Selection]:
+    """A bandwidth for each predictor, and the errors of their multiples."""
+    (predictors, points), rows = rows.ordering.points.shape, replace(rows, accuracy=_ACCURACY)
+    terms = model.terms(predictors)
+    pair = work_for_a_pair(terms)
+    few = _thinned(rows, max(math.isqrt(int(_SWEEP_WORK / (predictors * pair))), 4 * len(terms)))
+    work = 3 * len(_STEPS) * predictors * few.ordering.points.shape[1] ** 2 * (pair + len(terms) ** 2)
+    if work > MOST_WORK:
+        raise ValueError(
+            f"choosing tau for {predictors} predictors at degree {model.degree} would take too long; "
+            "give tau, or use fewer predictors or a lower degree"
+        )
+    narrowest, typical, widest = _ranges(few.ordering.x, model)
+    tau, ladder = _search(few, smoother, narrowest, typical, widest, work > 1e12), doublings(1 / 4, 8)
+    if few is not rows:
+        # The best bandwidth falls with a power of the number of rows, which depends on the bias of the degree.
+        curved = tau < widest / 2
+        power = 1 / (4 * (model.degree // 2 + 1) + np.count_nonzero(curved))
+        tau, ladder = np.where(curved, tau * (few.y.size / rows.y.size) ** power, tau), doublings(1 / 2, 2)
+        tau = np.maximum(tau, np.minimum(narrowest, _ranges(_thinned(rows, _MOST_QUERIES).ordering.x, model)[0]))
+    on_lattice = predictors <= 3 and not model.kernel.compact
+    judged = _thinned(rows, _MOST_QUERIES if on_lattice else max(int(_CANDIDATE_WORK / (points * pair)), 1000))
+    selection = choose("tau factor", ladder, lambda factor: smoother(rows, factor * tau), judged)
+    chosen = selection.chosen
+    return chosen * tau, replace(selection, candidates=selection.candidates / chosen, chosen=1.0)
