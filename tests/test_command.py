@@ -133,7 +133,7 @@ def test_loess_on_two_predictors(run):
     assert len(result) == 9
     np.testing.assert_allclose(result.upper, fit.interval(result).upper)
     assert out == fit.summary() + "\n"
-    assert "one predictor" in run("lwr in.csv -x price -x date -y sales", status=2)[1]
+    assert "one predictor" in run("lowess in.csv -x price -x date -y sales", status=2)[1]
 
 
 def test_a_name_like_a_formula_stays_text(run):

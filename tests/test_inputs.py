@@ -114,7 +114,7 @@ def test_names_come_from_the_columns():
         (lambda: nf.lwr(X, Y, weights=-np.ones(40)), "40 negative values, the first at row 0"),
         (lambda: nf.lwr(X, Y, weights=np.zeros(40)), "no observations"),
         (lambda: nf.lwr(X, Y, weights=[1, 2]), "x has 40 rows but weights has 2"),
-        (lambda: nf.lwr(np.c_[X, X], Y), "one predictor, but x has 2"),
+        (lambda: nf.lowess(np.c_[X, X], Y), "one predictor, but x has 2"),
         (lambda: nf.lwr(X, np.c_[Y, Y]), "y must be one column"),
         (lambda: nf.lwr(X, DAYS), "y must hold numbers"),
         (lambda: nf.lwr(X, Y * 1j), "complex"),

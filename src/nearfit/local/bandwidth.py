@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from nearfit.core.jit import kernel
+from nearfit.core.lazy import lazy
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Mask
 from nearfit.local.engines.search import kth_distances
@@ -66,7 +67,14 @@ class Width:
     def _least(self, queries: Floats) -> Floats:
         if self.neighbors is None:
             return np.zeros(queries.shape[-1])
+        if self.metric is not None and queries is self.points:
+            return self._at_points
         return self.share * kth_distance(self.points, queries, self.neighbors, self.metric, self.tau / self.share)
+
+    @lazy
+    def _at_points(self) -> Floats:
+        """Kept, because among several predictors the search takes about as long as a fit."""
+        return self._least(self.points.view())
 
     def at(self, queries: Floats) -> Floats:
         return np.maximum(self.tau, self._least(queries))

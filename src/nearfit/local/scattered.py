@@ -27,6 +27,7 @@ MOST_WORK = 3e13  # some ten minutes on two cores
 _LONG_WORK = 1e11
 _WORTH_BLOCKS = 50_000  # queries times rows
 _FOR_A_WEIGHT = 40
+_CROWDED = 1 / 16  # rows for each node of a block, with fewer of which the direct engine is as fast
 
 
 class _Job(NamedTuple):
@@ -53,7 +54,7 @@ class ScatteredEstimator:
         self.points, self.accuracy, self.metric = points, accuracy, metric
         self.tolerance = accuracy * spread + math.ulp(0)
         self._determined: dict[Monomials, Monomials] = {}
-        self._lattices: dict[tuple[bool, bool], tuple[Lattice, Placed]] = {}
+        self._lattices: dict[tuple[int, bool], tuple[Lattice, Placed]] = {}
 
     @lazy
     def live(self) -> Points:
@@ -84,7 +85,7 @@ class ScatteredEstimator:
         """The engines that pay for this job, from the fastest to the most careful."""
         depth = self._usual_depth(job.model)
         if job.doubtful.size * self.live.x.shape[1] > _WORTH_BLOCKS:
-            if self._has_lattice(job.model):
+            if self._has_lattice(job.model) and self._lattice_pays(job):
                 yield self._on_lattice
             yield partial(self._in_blocks, depth=depth)
         if not job.model.kernel.compact:
@@ -111,6 +112,13 @@ class ScatteredEstimator:
         inside = squares < balls(some, self.metric, model.kernel, self._usual_depth(model)).limit[:, None] ** 2
         return float(np.sum(inside)) / max(inside.size, 1) * z.shape[1] * work_for_a_pair(terms)
 
+    def _lattice_pays(self, job: _Job) -> bool:
+        mesh, usual = self._mesh(job.terms.degree), np.flatnonzero(job.windows.bandwidth == 1)
+        work = math.prod(mesh.patch) * (2 * self.live.x.shape[1] + (3 * job.terms.degree + 2) * usual.size)
+        return mesh.is_exact and 1.5 * work < usual.size * self._direct_work(
+            job.windows[usual[:: usual.size // 64 + 1]], job.model, job.terms
+        )
+
     def _refuse(self, work: float, queries: int) -> None:
         if work > MOST_WORK:
             raise ValueError(
@@ -135,29 +143,23 @@ class ScatteredEstimator:
     def _middle(self) -> Floats:
         return np.array([np.median(subsample(values)) for values in self.live.x])
 
-    def _lattice(self, job: _Job, squared: bool, crowded: float) -> tuple[Lattice, Placed]:
-        """Of the first two columns under K, or of the others under K², which is a Gaussian √2 times narrower."""
-        key = job.model.degree < 2, squared
-        if key not in self._lattices:
-            mesh = Mesh.around(self._middle, (self.metric * (1 + squared)) ** -0.5, job.model.degree)
-            rows, columns = Placed.on(mesh, self.live.x), self.live.columns[2:] if squared else self.live.columns[:2]
-            self._lattices[key] = Lattice.of(mesh, rows, columns, rows.crowded_blocks(mesh, crowded)), rows
-        return self._lattices[key]
+    def _mesh(self, degree: int, squared: bool = False) -> Mesh:
+        """For K, or for K², which is a Gaussian √2 times narrower."""
+        return Mesh.around(self._middle, (self.metric * (1 + squared)) ** -0.5, degree)
+
+    def _lattice(self, degree: int, squared: bool) -> tuple[Lattice, Placed]:
+        """Of the first two columns under K, or of the others under K²."""
+        if (degree, squared) not in self._lattices:
+            mesh, columns = self._mesh(degree, squared), self.live.columns[2:] if squared else self.live.columns[:2]
+            rows, crowded = Placed.on(mesh, self.live.x), _CROWDED * math.prod(mesh.patch) / (8 if squared else 1)
+            self._lattices[degree, squared] = Lattice.of(mesh, rows, columns, rows.crowded_blocks(mesh, crowded)), rows
+        return self._lattices[degree, squared]
 
     def _on_lattice(self, job: _Job) -> None:
         """For the queries whose bandwidth is the metric's own."""
         terms, z, usual = job.terms, self.live.x, np.flatnonzero(job.windows.bandwidth == 1)
-        mesh = Mesh.around(self._middle, self.metric**-0.5, job.model.degree)
-        nodes = math.prod(mesh.patch)
-        lattice_work = nodes * (2 * z.shape[1] + (3 * terms.degree + 2) * usual.size)
-        if (
-            not mesh.is_exact
-            or job.doubtful.size * self._direct_work(job.windows, job.model, terms) < 1.5 * lattice_work
-        ):
-            return
-        crowded = nodes / 16  # rows in a block, with fewer of which the direct engine is as fast
-        lattice, rows = self._lattice(job, False, crowded)
-        squared = self._lattice(job, True, crowded / 8)[0] if len(self.live.columns) > 2 else None
+        lattice, rows = self._lattice(terms.degree, False)
+        squared = self._lattice(terms.degree, True)[0] if len(self.live.columns) > 2 else None
         own = job.windows.at is z and usual.size == z.shape[1]
         at = z if own else job.windows.at.take(usual, axis=1)
         pairs, slots = terms.products
@@ -177,7 +179,7 @@ class ScatteredEstimator:
             self._solve(job, usual[piece.order], Sums(slice(0, count), values, slots, scales * ones, None, ones, None))
 
         if usual.size and lattice.keys.size:
-            in_parallel(read, (rows if own else Placed.on(mesh, at)).pieces(4096 if len(z) == 2 else 1024))
+            in_parallel(read, (rows if own else Placed.on(lattice.mesh, at)).pieces(4096 if len(z) == 2 else 1024))
 
     # The direct engines
 
@@ -192,7 +194,7 @@ class ScatteredEstimator:
 
         def with_progress(advance: Callable[[], None]) -> Iterator[Neighbourhood]:
             nonlocal done
-            for group in neighbourhoods(z, self.metric, windows.at, lambda g: windows.limit[g.queries].max(), most):
+            for group in neighbourhoods(z, self.metric, windows.at, windows.limit, most):
                 yield group
                 for _ in range(100 * done // queries.size, 100 * (done := done + group.queries.size) // queries.size):
                     advance()

@@ -4,6 +4,7 @@ A bandwidth for each predictor is sought one at a time, on a few thousand points
 chosen on all the rows, at as many queries as is affordable.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,12 +22,12 @@ from nearfit.local.smoother import Rows, Smoother
 from nearfit.local.solve import Want
 from nearfit.local.tuning import doublings
 
-METHOD = "leaving out one row"
-
+_METHOD, _FACTOR = "leaving out one row", "tau factor"
 _ACCURACY = 1e-5  # enough to compare errors
 _SWEEP_WORK = 4e9  # multiply-adds, for one candidate for each predictor
 _CANDIDATE_WORK = 1e10  # for one factor, on all the rows
 _MOST_QUERIES = 50_000
+_LONGEST_WALK = 8  # steps of √2
 _STEPS = 2.0, 2.0, 2.0, 2**0.5  # by which a bandwidth may move in each sweep
 _WIDEST = 16  # standard deviations: the weights hardly vary along such a predictor
 
@@ -49,7 +50,9 @@ def leave_one_out(smoother: Smoother, judged: Rows) -> Score:
 
 
 def choose(parameter: str, ladder: list[float], smoother: Callable[[float], Smoother], judged: Rows) -> Selection:
-    return select(parameter, ladder, lambda each: leave_one_out(smoother(each), judged), METHOD, _unit(judged), halfway)
+    return select(
+        parameter, ladder, lambda each: leave_one_out(smoother(each), judged), _METHOD, _unit(judged), halfway
+    )
 
 
 def _thinned(rows: Rows, most: int) -> Rows:
@@ -80,6 +83,14 @@ def _ranges(x: Floats, model: Polynomial) -> Floats:
     return np.array([of(values) for values in x]).T * (2.0 if model.kernel.compact else 1.0)
 
 
+def _without_luck(smoother: Smoother, predictors: int) -> Score:
+    """The score, less what the luckiest of many ways to bend the global fit would gain by chance."""
+    score, terms = leave_one_out(smoother, smoother.rows), len(smoother.model.terms(predictors))
+    # The noise that k further parameters take up has a standard deviation of √(2k) times that of one row.
+    chance = math.sqrt(2 * max(score.trace - terms, 0)) / max(smoother.rows.y.size - terms, 1)
+    return score._replace(validation=score.validation * (1 + math.sqrt(4 * math.log(2 * predictors)) * chance))
+
+
 def _search(rows: Rows, smoother: SmootherOf, narrowest: Floats, typical: Floats, widest: Floats, long: bool) -> Floats:
     """The best common multiple of the typical bandwidths, improved one predictor at a time."""
     scores: dict[bytes, Score] = {}
@@ -88,10 +99,10 @@ def _search(rows: Rows, smoother: SmootherOf, narrowest: Floats, typical: Floats
         def score(key: float) -> Score:
             tau = candidates[key]
             if tau.tobytes() not in scores:
-                scores[tau.tobytes()] = leave_one_out(smoother(rows, tau), rows)
+                scores[tau.tobytes()] = _without_luck(smoother(rows, tau), tau.size)
             return scores[tau.tobytes()]
 
-        return candidates[select("tau", list(candidates), score, METHOD, 1.0).chosen]
+        return candidates[select("tau", list(candidates), score, _METHOD, 1.0).chosen]
 
     tau = best_of({factor: np.clip(factor * typical, narrowest, widest) for factor in doublings(1 / 16, _WIDEST)})
     steps = list(_STEPS)
@@ -109,6 +120,16 @@ def _search(rows: Rows, smoother: SmootherOf, narrowest: Floats, typical: Floats
     return tau
 
 
+def _walk(smoother: Callable[[float], Smoother], judged: Rows, most_steps: int) -> Selection:
+    """Each candidate is a pass over all the rows, so factors are tried outwards from 1 only while they gain."""
+    score, low, high = functools.cache(lambda factor: leave_one_out(smoother(factor), judged)), -1, 1
+    while True:
+        selection = select(_FACTOR, [2 ** (step / 2) for step in range(low, high + 1)], score, _METHOD, _unit(judged))
+        if not selection.at_end or max(-low, high) == most_steps:
+            return selection
+        low, high = (low - 1, high) if selection.at_end == "smallest" else (low, high + 1)
+
+
 def choose_bandwidths(rows: Rows, model: Polynomial, smoother: SmootherOf) -> tuple[Floats, Selection]:
     """A bandwidth for each predictor, and the errors of their multiples."""
     (predictors, points), rows = rows.ordering.points.shape, replace(rows, accuracy=_ACCURACY)
@@ -122,15 +143,17 @@ def choose_bandwidths(rows: Rows, model: Polynomial, smoother: SmootherOf) -> tu
             "give tau, or use fewer predictors or a lower degree"
         )
     narrowest, typical, widest = _ranges(few.ordering.x, model)
-    tau, ladder = _search(few, smoother, narrowest, typical, widest, work > 1e12), doublings(1 / 4, 8)
-    if few is not rows:
-        # The best bandwidth falls with a power of the number of rows, which depends on the bias of the degree.
+    tau = _search(few, smoother, narrowest, typical, widest, work > 1e12)
+    if few is rows:
+        selection = choose(_FACTOR, doublings(1 / 4, 8), lambda factor: smoother(rows, factor * tau), rows)
+    else:
+        on_lattice = predictors <= 3 and not model.kernel.compact
+        judged = _thinned(rows, _MOST_QUERIES if on_lattice else max(int(_CANDIDATE_WORK / (points * pair)), 1000))
+        # The best bandwidth falls with a power of the number of rows, which depends on the order of the bias.
         curved = tau < widest / 2
         power = 1 / (4 * (model.degree // 2 + 1) + np.count_nonzero(curved))
-        tau, ladder = np.where(curved, tau * (few.y.size / rows.y.size) ** power, tau), doublings(1 / 2, 2)
-        tau = np.maximum(tau, np.minimum(narrowest, _ranges(_thinned(rows, _MOST_QUERIES).ordering.x, model)[0]))
-    on_lattice = predictors <= 3 and not model.kernel.compact
-    judged = _thinned(rows, _MOST_QUERIES if on_lattice else max(int(_CANDIDATE_WORK / (points * pair)), 1000))
-    selection = choose("tau factor", ladder, lambda factor: smoother(rows, factor * tau), judged)
+        narrowest = np.minimum(narrowest, _ranges(judged.ordering.x, model)[0])
+        tau = np.where(curved, np.maximum(tau * (few.y.size / rows.y.size) ** power, narrowest), tau)
+        selection = _walk(lambda factor: smoother(rows, factor * tau), judged, _LONGEST_WALK if curved.any() else 1)
     chosen = selection.chosen
     return chosen * tau, replace(selection, candidates=selection.candidates / chosen, chosen=1.0)

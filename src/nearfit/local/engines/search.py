@@ -14,14 +14,18 @@ from typing import NamedTuple
 import numpy as np
 
 from nearfit.core.jit import kernel
-from nearfit.core.lanes import load_first, splat, store
+from nearfit.core.lanes import keep_loops_rolled, load_first, splat, store
 from nearfit.core.ranks import kth_smallest
 from nearfit.core.threads import blocks, in_parallel, thread_count
-from nearfit.data.arrays import Floats, Indices
+from nearfit.data.arrays import Floats, Indices, Mask
+from nearfit.data.scale import subsample
 
 _WIDE = 16
 _DISTANCES = 1 << 17  # held at once
 _WORTH_HALVING = 200_000  # queries times rows
+_WORTH_A_SEARCH = 5_000_000
+_FEW_PREDICTORS = 4  # with more, the box of a few queries is hardly larger than the box of half of them
+_THINNING = 8
 _MARGIN = 1 + 1e-9  # on a reach, so that rounding loses no row
 
 
@@ -63,35 +67,36 @@ def squared_distances(z: Floats, metric: Floats, at: Floats) -> Floats:
 
 @kernel
 def _keep_near(z: Floats, metric: Floats, low: Floats, high: Floats, limit: float, rows: Indices, kept: Indices) -> int:
+    keep_loops_rolled()
     count = np.uint64(0)
     for row in rows:
         square = 0.0
         for axis in range(len(z)):
-            x = z[axis, np.uint64(row)]
-            square += metric[axis] * (x - min(max(x, low[axis]), high[axis])) ** 2
+            below, above = low[axis] - z[axis, np.uint64(row)], z[axis, np.uint64(row)] - high[axis]
+            square += metric[axis] * ((below + abs(below)) + (above + abs(above))) ** 2  # twice the gap, unbranched
         kept[count] = row
-        count += np.uint64(square <= limit)
+        count += np.uint64(square <= 4 * limit)
     return int(np.intp(count))
 
 
-def neighbourhoods(z: Floats, metric: Floats, at: Floats, reach: Callable[[Neighbourhood], float | None],
-                   most: int) -> Iterator[Neighbourhood]:  # fmt: skip
-    """Groups of at most `most` queries. `reach` says how far those of a group see, or None if they are not wanted."""
-    waiting = [Neighbourhood(np.arange(at.shape[1]), np.arange(z.shape[1]))] if at.size else []
+def neighbourhoods(z: Floats, metric: Floats, at: Floats, reach: Floats, most: int) -> Iterator[Neighbourhood]:
+    """Groups of at most `most` queries, each of which sees as far as its `reach`."""
+    waiting = [Neighbourhood(np.arange(at.shape[1]), np.arange(z.shape[1]))]
     while waiting:
-        queries, rows = group = waiting.pop()
-        if (radius := reach(group)) is None:
-            continue
-        points, kept = at.take(queries, axis=1), np.empty(rows.size, np.intp)
+        queries, rows = waiting.pop()
+        points, radii, kept = at.take(queries, axis=1), reach[queries], np.empty(rows.size, np.intp)
         low, high = points.min(axis=1), points.max(axis=1)
-        count = _keep_near(z, metric, low, high, (_MARGIN * radius) ** 2, rows, kept)
+        count = _keep_near(z, metric, low, high, (_MARGIN * radii.max()) ** 2, rows, kept)
         rows, sides = rows if count == rows.size else kept[:count], np.sqrt(metric) * (high - low)
-        spread_out = sides.max() > radius and queries.size * count > _WORTH_HALVING
-        if queries.size <= most and not spread_out:
+        wasteful = len(z) <= _FEW_PREDICTORS and sides.max() > radii.min() and queries.size * count > _WORTH_HALVING
+        if queries.size <= most and not wasteful:
             yield Neighbourhood(queries, rows)
             continue
-        half = queries.size // 2
-        queries = queries[np.argpartition(points[sides.argmax()], half)]
+        # A cut at the median keeps the groups full, but one at the middle sheds a crowd of rows sooner.
+        along = points[sides.argmax()]
+        half = np.count_nonzero(along < (along.min() + along.max()) / 2) if count > 16 * (queries.size + 1000) else 0
+        half = half or queries.size // 2
+        queries = queries[np.argpartition(along, half)]
         waiting += [Neighbourhood(queries[:half], rows), Neighbourhood(queries[half:], rows)]
 
 
@@ -101,28 +106,45 @@ def visit(work: Callable[[Neighbourhood], None], groups: Iterator[Neighbourhood]
         in_parallel(work, batch)
 
 
+def _in_crowds(z: Floats, metric: Floats, at: Floats, k: int, diagonal: float) -> Mask:
+    """Which queries share a cell of this diagonal with k rows. The grid covers the middle of the data."""
+    cells = int((4 * z.shape[1]) ** (1 / len(z)))
+    per_unit = np.sqrt(len(z) * metric) * _MARGIN / diagonal
+    middle = [np.median(subsample(values)) for values in z]
+
+    def cell_of(points: Floats) -> Indices:
+        """Everything off the grid is in one more cell, the last."""
+        numbers, on_grid = np.zeros(points.shape[1]), np.ones(points.shape[1], np.bool_)
+        for values, origin, scale in zip(points, middle, per_unit, strict=True):
+            along_axis = np.floor((values - origin) * scale + cells / 2).clip(-1, cells)
+            numbers, on_grid = cells * numbers + along_axis, on_grid & (along_axis >= 0) & (along_axis < cells)
+        return np.where(on_grid, numbers, cells ** len(z)).astype(np.intp)
+
+    def cells_of(points: Floats) -> Indices:
+        return np.concatenate(in_parallel(lambda part: cell_of(points[:, part]), blocks(points.shape[1], 1 << 15)))
+
+    of_rows = cells_of(z)
+    crowded = np.bincount(of_rows, minlength=cells ** len(z) + 1) >= k
+    crowded[-1] = False
+    return crowded[of_rows if at is z else cells_of(at)]
+
+
 def kth_distances(z: Floats, metric: Floats, at: Floats, k: int, least: float = 0.0) -> Floats:
     """The distance from each query to its k-th nearest row, or `least` if that is more."""
-    distances, count = np.full(at.shape[1], least), at.shape[1]
-
-    def reach(group: Neighbourhood) -> float | None:
-        """The k nearest rows of one query are within this of all the others."""
-        points = at.take(group.queries, axis=1)
-        some = Neighbourhood(group.queries, group.rows[:: max(group.rows.size // (512 * k), 1)])  # still a bound
-        middle = (points.min(axis=1, keepdims=True) + points.max(axis=1, keepdims=True)) / 2
-        to_rows, to_queries = (squared_distances(each, metric, middle) for each in (some.gather(z), points))
-        bound = float(np.sqrt(kth_smallest(to_rows, k)[0]) + np.sqrt(to_queries.max()))
-        return bound if bound > least else None
+    size, distances = z.shape[1], np.full(at.shape[1], least)
+    skips_rows = len(z) <= 2 * _FEW_PREDICTORS and size > 4 * _THINNING * k and at.shape[1] * size > _WORTH_A_SEARCH
+    asked = np.flatnonzero(~_in_crowds(z, metric, at, k, least)) if skips_rows and least else np.arange(at.shape[1])
+    at = at.take(asked, axis=1)
 
     def measure(group: Neighbourhood) -> None:
         for queries, squares in group.squares(group.gather(z), metric, at):
             kth = squares.min(axis=1) if k == 1 else kth_smallest(squares, k)
-            distances[queries] = np.maximum(np.sqrt(kth), least)
+            distances[asked[queries]] = np.maximum(np.sqrt(kth), least)
 
-    if 16 * k > z.shape[1] or count * z.shape[1] < 10 * _WORTH_HALVING:  # too few rows would be skipped
-        rows = np.arange(z.shape[1])
-        parts = blocks(count, max(_DISTANCES // rows.size, 1))
-        visit(measure, (Neighbourhood(np.arange(part.start, part.stop), rows) for part in parts))
+    if skips_rows and asked.size * size > _WORTH_A_SEARCH:
+        at_most = kth_distances(z[:, ::_THINNING].copy(), metric, at, k)
+        visit(measure, neighbourhoods(z, metric, at, at_most, 256))
     else:
-        visit(measure, neighbourhoods(z, metric, at, reach, 256))
+        rows, parts = np.arange(size), blocks(asked.size, max(4 * _DISTANCES // size, 1))
+        visit(measure, (Neighbourhood(np.arange(part.start, part.stop), rows) for part in parts))
     return distances
