@@ -7,7 +7,7 @@ from unittest import mock
 import naive
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from problems import DESIGNS
 
@@ -76,7 +76,7 @@ def only(engine, **options):
         getattr(estimator, engine)(job, **options)
         job.table[:, job.doubtful] = np.nan
 
-    return mock.patch.multiple(ScatteredEstimator, _attempts=lambda self, job: [partial(run, self)])
+    return mock.patch.multiple(ScatteredEstimator, _attempts=lambda self, job: iter([partial(run, self)]))
 
 
 def vouched_for(fit, case, engine, **options):
@@ -107,6 +107,25 @@ def test_blocked_engine_vouches_only_for_exact_answers(case, kernel, degree, dep
 def test_lattice_vouches_only_for_exact_answers(case, degree):
     fit = nf.lwr(case.x, case.y, tau=case.tau, degree=degree, weights=case.weights)
     assert_exact(fit, case, *vouched_for(fit, case, "_on_lattice"))
+
+
+@given(problems(1500, [2]), st.integers(0, 1))
+@settings(max_examples=settings().max_examples // 2)
+def test_stand_ins_vouch_only_for_exact_answers(case, degree):
+    case = case._replace(queries=case.queries[2:])
+    fit = nf.lwr(case.x, case.y, tau=case.tau, degree=degree, weights=case.weights)
+    assert_exact(fit, case, *vouched_for(fit, case, "_on_stand_ins"))
+
+
+@pytest.mark.parametrize(("cloud", "tau"), [("levels", 0.1), ("clusters", 0.1), ("lognormal", 1e5)])
+def test_stand_ins_serve_windows_that_are_too_flat_for_the_lattice(cloud, tau):
+    case = problem(cloud, 30_000, 2, tau=tau)
+    fit = nf.lwr(case.x, case.y, tau=case.tau)
+    assert fit._smoother.estimator._condensed(1, 3).points.x.shape[1] < len(case.x) / 4
+    with only("_on_stand_ins"):
+        fast = fit.predict(case.x[:40])
+    with only("_one_by_one", depth=scattered.FAINTEST):
+        np.testing.assert_allclose(fast, fit.predict(case.x[:40]), rtol=0, atol=1e-6 * naive.spread(case.y))
 
 
 @pytest.mark.parametrize(("engine", "options"), [("_on_lattice", {}), ("_in_blocks", {"depth": 40})])

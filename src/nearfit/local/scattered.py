@@ -10,24 +10,29 @@ import numpy as np
 from nearfit.core.lazy import lazy
 from nearfit.core.progress import progress
 from nearfit.core.threads import in_parallel
-from nearfit.data.arrays import Floats, Indices, Mask
+from nearfit.data.arrays import Bits, Floats, Indices, Mask
 from nearfit.data.scale import subsample
 from nearfit.local.bandwidth import Bandwidth
 from nearfit.local.engines.blocked import ROUNDING, sum_block
+from nearfit.local.engines.errors import with_errors
 from nearfit.local.engines.lattice import Lattice, Mesh, Placed
 from nearfit.local.engines.monomials import Monomials
 from nearfit.local.engines.neighbours import balls, never_empty, sum_balls
 from nearfit.local.engines.search import Neighbourhood, kth_distances, neighbourhoods, squared_distances, visit
-from nearfit.local.engines.sums import FAINTEST, Balls, Flag, Points, Sums, Windows, packed_slots, padded
+from nearfit.local.engines.stand_ins import condensed
+from nearfit.local.engines.sums import FAINTEST, Balls, Flag, Points, Sums, Windows, padded
 from nearfit.local.estimate import Estimates, Polynomial
-from nearfit.local.solve import Want, solve
+from nearfit.local.solve import RELATIVE, Want, solve
 
 # Work is counted in multiply-adds. These numbers affect only the time.
 MOST_WORK = 3e13  # some ten minutes on two cores
-_LONG_WORK = 1e11
-_WORTH_BLOCKS = 50_000  # queries times rows
+_LONG_WORK, _BRIEF_WORK = 1e11, 2e9
+_TO_CONDENSE = 20_000  # a row
+_WORTH_BLOCKS, _WORTH_CELLS = 50_000, 1_000_000  # queries times rows
 _FOR_A_WEIGHT = 40
 _CROWDED = 1 / 16  # rows for each node of a block, with fewer of which the direct engine is as fast
+
+_SPARE = 3  # nodes on each axis by which the stand-ins that answer outnumber those that check them
 
 
 class _Job(NamedTuple):
@@ -38,8 +43,14 @@ class _Job(NamedTuple):
     terms: Monomials  # those of the model that the rows determine
     want: Want
     table: Floats
-    flags: np.ndarray
+    flags: Bits
     doubtful: Mask
+
+    @classmethod
+    def of(cls, windows: Windows, model: Polynomial, terms: Monomials, want: Want) -> "_Job":
+        count = windows.bandwidth.size
+        table, flags = np.empty((want.count(len(terms)), count)), np.zeros(count, np.uint8)
+        return cls(windows, model, terms, want, table, flags, np.ones(count, np.bool_))
 
 
 def work_for_a_pair(terms: Monomials) -> int:
@@ -51,10 +62,11 @@ class ScatteredEstimator:
     """Local fits to one set of points [predictor, point], under one metric."""
 
     def __init__(self, points: Points, spread: float, accuracy: float, metric: Floats) -> None:
-        self.points, self.accuracy, self.metric = points, accuracy, metric
+        self.points, self.spread, self.accuracy, self.metric = points, spread, accuracy, metric
         self.tolerance = accuracy * spread + math.ulp(0)
         self._determined: dict[Monomials, Monomials] = {}
         self._lattices: dict[tuple[int, bool], tuple[Lattice, Placed]] = {}
+        self._stand_ins: dict[int, ScatteredEstimator] = {}
 
     @lazy
     def live(self) -> Points:
@@ -62,18 +74,15 @@ class ScatteredEstimator:
         points, kept = self.points, self.points.columns[0] != 0
         return points if kept.all() else Points(points.x.compress(kept, axis=1), points.columns.compress(kept, axis=1))
 
-    def in_windows(self, windows: Windows, model: Polynomial, want: Want, sweep: None = None) -> Estimates:
+    def in_windows(self, windows: Windows, model: Polynomial, want: Want, sweep: object = None) -> Estimates:
         """Fit at every query."""
         count, every_term = windows.bandwidth.size, model.terms(self.metric.size)
         if every_term not in self._determined:
             self._determined[every_term] = every_term.determined_by(self.live.x, self.metric)
         terms = self._determined[every_term]
-        table, flags = np.empty((want.count(len(terms)), count)), np.zeros(count, np.uint8)
-        job = _Job(windows, model, terms, want, table, flags, np.ones(count, np.bool_))
-        for attempt in self._attempts(job):
-            if not job.doubtful.any():
-                break
-            attempt(job)
+        job = _Job.of(windows, model, terms, want)
+        self._work_through(job, self._attempts(job))
+        table, flags = job.table, job.flags
         if len(terms) < len(every_term):
             flags |= np.uint8(Flag.LOWER_DEGREE)
             if want is Want.COEFFICIENTS:
@@ -81,14 +90,26 @@ class ScatteredEstimator:
                 table[[every_term.places[factors] for factors in terms.factors]] = job.table
         return Estimates(table, flags, np.empty(0, np.intp))
 
+    def _work_through(self, job: _Job, attempts: Iterator[Callable[[_Job], None]]) -> None:
+        while job.doubtful.any() and (attempt := next(attempts, None)):
+            attempt(job)
+
     def _attempts(self, job: _Job) -> Iterator[Callable[[_Job], None]]:
-        """The engines that pay for this job, from the fastest to the most careful."""
-        depth = self._usual_depth(job.model)
-        if job.doubtful.size * self.live.x.shape[1] > _WORTH_BLOCKS:
-            if self._has_lattice(job.model) and self._lattice_pays(job):
+        """The engines that pay for what is left of this job, from the fastest to the most careful."""
+        if self._has_cells(job.model) and self._pairs_left(job) > _WORTH_CELLS:
+            if self._lattice_pays(job):
                 yield self._on_lattice
+            if self._stand_ins_pay(job):
+                yield self._on_stand_ins
+        yield from self._direct_attempts(job)
+
+    def _direct_attempts(self, job: _Job) -> Iterator[Callable[[_Job], None]]:
+        depth = self._usual_depth(job.model)
+        if self._pairs_left(job) > _WORTH_BLOCKS:
             yield partial(self._in_blocks, depth=depth)
         if not job.model.kernel.compact:
+            if self._pairs_left(job) > _WORTH_CELLS and self._work_left(job) > _BRIEF_WORK:
+                yield partial(self._in_blocks, depth=FAINTEST)
             yield partial(self._one_by_one, depth=depth + 20)
         yield partial(self._one_by_one, depth=FAINTEST)
 
@@ -106,18 +127,29 @@ class ScatteredEstimator:
     # The cost model
 
     def _direct_work(self, windows: Windows, model: Polynomial, terms: Monomials) -> float:
-        """Of the blocked engine for the average query, judged from a few queries and rows."""
-        z, some = self.live.x, windows[:: windows.bandwidth.size // 64 + 1]
-        squares = squared_distances(z.take(subsample(np.arange(z.shape[1]))[1:], axis=1), self.metric, some.at)
-        inside = squares < balls(some, self.metric, model.kernel, self._usual_depth(model)).limit[:, None] ** 2
-        return float(np.sum(inside)) / max(inside.size, 1) * z.shape[1] * work_for_a_pair(terms)
+        """Of the blocked engine for the average of a few queries, judged from a few rows."""
+        z = self.live.x
+        squares = squared_distances(np.array([subsample(values)[1:] for values in z]), self.metric, windows.at)
+        inside = squares < balls(windows, self.metric, model.kernel, self._usual_depth(model)).limit[:, None] ** 2
+        return float(inside.sum() / max(inside.size, 1) * z.shape[1] * work_for_a_pair(terms))
+
+    def _pairs_left(self, job: _Job) -> int:
+        return int(np.count_nonzero(job.doubtful) * self.live.x.shape[1])
+
+    def _work_left(self, job: _Job, among: Mask | bool = True) -> float:
+        queries = np.flatnonzero(job.doubtful & among)
+        return queries.size * self._direct_work(job.windows[queries[:: queries.size // 64 + 1]], job.model, job.terms)
 
     def _lattice_pays(self, job: _Job) -> bool:
-        mesh, usual = self._mesh(job.terms.degree), np.flatnonzero(job.windows.bandwidth == 1)
-        work = math.prod(mesh.patch) * (2 * self.live.x.shape[1] + (3 * job.terms.degree + 2) * usual.size)
-        return mesh.is_exact and 1.5 * work < usual.size * self._direct_work(
-            job.windows[usual[:: usual.size // 64 + 1]], job.model, job.terms
-        )
+        mesh, usual = self._mesh(job.terms.degree), job.windows.bandwidth == 1
+        passes = 2 * self.live.x.shape[1] + (3 * job.terms.degree + 2) * int(usual.sum())  # over a patch
+        return mesh.is_exact and 1.5 * passes * math.prod(mesh.patch) < self._work_left(job, usual)
+
+    def _stand_ins_pay(self, job: _Job) -> bool:
+        work = self._work_left(job)
+        if work < _BRIEF_WORK + _TO_CONDENSE * self.live.x.shape[1]:
+            return False
+        return 3 * self._condensed(job.terms.degree, _SPARE)._work_left(job) < work
 
     def _refuse(self, work: float, queries: int) -> None:
         if work > MOST_WORK:
@@ -130,13 +162,13 @@ class ScatteredEstimator:
     def refuse_if_hopeless(self, queries: Floats, bandwidth: Bandwidth, model: Polynomial) -> None:
         """Before the bandwidths of all the queries are sought, which may itself take long."""
         count, terms = queries.shape[1], model.terms(self.metric.size)
-        if count * self.points.x.shape[1] * work_for_a_pair(terms) > MOST_WORK and not self._has_lattice(model):
+        if count * self.points.x.shape[1] * work_for_a_pair(terms) > MOST_WORK and not self._has_cells(model):
             some = queries[:, :: count // 64 + 1].copy()
             self._refuse(count * self._direct_work(Windows(some, bandwidth.at(some)), model, terms), count)
 
-    # The lattice
+    # The cells engines
 
-    def _has_lattice(self, model: Polynomial) -> bool:
+    def _has_cells(self, model: Polynomial) -> bool:
         return not model.kernel.compact and self.metric.size <= 3
 
     @lazy
@@ -164,7 +196,7 @@ class ScatteredEstimator:
         at = z if own else job.windows.at.take(usual, axis=1)
         pairs, slots = terms.products
         exponents, highest = terms.exponents[pairs].sum(axis=1), 2 * terms.degree
-        scales = np.diag(np.prod(self.metric ** (terms.exponents / 2), axis=1))[:, :, None]
+        scales = np.eye(len(terms))[:, :, None] * terms.of(np.sqrt(self.metric)[:, None])
 
         def read(piece: Placed) -> None:
             count = piece.order.size
@@ -181,16 +213,39 @@ class ScatteredEstimator:
         if usual.size and lattice.keys.size:
             in_parallel(read, (rows if own else Placed.on(lattice.mesh, at)).pieces(4096 if len(z) == 2 else 1024))
 
+    def _condensed(self, degree: int, spare: int) -> "ScatteredEstimator":
+        squared = len(self.live.columns) > 2  # variances need K², which is narrower
+        if (spare := spare + 2 * degree + 2 * squared) not in self._stand_ins:
+            points = condensed(self.live, self.metric, spare)
+            self._stand_ins[spare] = ScatteredEstimator(points, self.spread, self.accuracy, self.metric)
+        return self._stand_ins[spare]
+
+    def _on_stand_ins(self, job: _Job) -> None:
+        """Their error depends on how the rows lie within each cell, so it is measured against a coarser set."""
+        queries = np.flatnonzero(job.doubtful)
+        fine, coarse = (_Job.of(job.windows[queries], job.model, job.terms, job.want) for _ in range(2))
+        for each, spare in (fine, _SPARE), (coarse, 0):
+            estimator = self._condensed(job.terms.degree, spare)
+            estimator._work_through(each, estimator._direct_attempts(each))
+        allowed = 500 * self.accuracy * np.abs(fine.table)
+        if job.want is Want.COEFFICIENTS:
+            allowed += self.tolerance * job.terms.of(np.sqrt(self.metric)[:, None])
+        allowed[0] = self.tolerance + RELATIVE * np.abs(fine.table[0])
+        job.table[:, queries], job.flags[queries] = fine.table, fine.flags
+        job.doubtful[queries] = ~(np.abs(fine.table - coarse.table) <= allowed).all(axis=0) | (
+            fine.flags != coarse.flags
+        )
+
     # The direct engines
 
     def _each_group(self, job: _Job, queries: Indices, windows: Balls, slowness: float,
                     work: Callable[[Neighbourhood], None]) -> None:  # fmt: skip
         """Visit the neighbourhoods of some queries, with an engine that many times slower than the blocked one."""
-        z, cost = self.live.x, slowness * queries.size
-        if cost * z.shape[1] * work_for_a_pair(job.terms) > _LONG_WORK:
-            cost *= self._direct_work(job.windows[queries], job.model, job.terms)
-            self._refuse(cost, queries.size)
-        most, done = int(np.clip(2**20 // len(job.terms) ** 2, 8, 128)), 0
+        z = self.live.x
+        may_be_long = slowness * self._pairs_left(job) * work_for_a_pair(job.terms) > _LONG_WORK
+        self._refuse(cost := slowness * self._work_left(job) if may_be_long else 0, queries.size)
+        # A group's sums must fit the cache, and its work must be short enough for Ctrl-C.
+        most, done = int(np.clip(min(2**20 // len(job.terms) ** 2, 10**8 // z.shape[1]), 8, 512)), 0
 
         def with_progress(advance: Callable[[], None]) -> Iterator[Neighbourhood]:
             nonlocal done
@@ -211,9 +266,9 @@ class ScatteredEstimator:
                 return
             z, columns, some = group.gather(self.live.x), group.gather(self.live.columns), windows.take(group.queries)
             sums = sum_block(z, columns, self.metric, some, shape, job.terms)
-            whole = group.rows.size == self.live.x.shape[1]
-            faint = 0.0 if shape.compact else math.exp(-FAINTEST if whole else -depth)
-            self._solve(job, queries[group.queries], self._with_errors(sums, job.terms, some, ROUNDING, faint))
+            reached = math.inf if shape.compact else FAINTEST if group.rows.size == self.live.x.shape[1] else depth
+            sums = with_errors(sums, job.terms, self.live, self.metric, some, ROUNDING, reached)
+            self._solve(job, queries[group.queries], sums)
 
         self._each_group(job, queries, windows, 1, work)
 
@@ -228,36 +283,9 @@ class ScatteredEstimator:
             for chosen, squares in group.squares(z, self.metric, windows.at):
                 some = windows.take(chosen)
                 sums = sum_balls(z, columns, squares, some, shape, job.terms)[0]
-                sums = sums if final else self._with_errors(sums, job.terms, some, 0.0, math.exp(-depth))
+                sums = sums if final else with_errors(sums, job.terms, self.live, self.metric, some, 0.0, depth)
                 self._solve(job, queries[chosen], sums, final)
 
         self._each_group(job, queries, windows, 4, work)
         if shape.compact:
             job.flags[queries[empty]] |= np.uint8(Flag.EMPTY_WINDOW)
-
-    @lazy
-    def _extremes(self) -> Floats:
-        """[(low, high), predictor, 1]"""
-        return np.stack([self.live.x.min(axis=1), self.live.x.max(axis=1)])[:, :, None]
-
-    def _with_errors(self, sums: Sums, terms: Monomials, windows: Balls, rounding: float, faint: float) -> Sums:
-        """The sums of terms scaled to a norm of 1, so that one error serves them all, and with that error.
-
-        It allows for `rounding`, and for rows beyond the windows' limits that were left out, with weights to `faint`.
-        """
-        size, slots, (a, b) = sums.values.shape[2], packed_slots(len(terms)), np.triu_indices(len(terms))
-        values = np.zeros((len(sums.values), a.size + 1, size))
-        with np.errstate(all="ignore"):  # an infinite or undefined error is a doubt like any other
-            scales = sums.values[0, sums.slots.diagonal()] ** -0.5
-            basis, products = sums.basis * scales[:, None], scales[a] * scales[b]
-            values[1, : len(terms)] = sums.values[1, : len(terms)] * scales
-            for column in 0, *range(2, len(values)):
-                np.multiply(sums.values[column, sums.slots[a, b]], products, out=values[column, :-1])
-                values[column, -1] = rounding * values[column, slots.diagonal()].max(axis=0)
-            if faint:
-                count, farthest = windows.limit.size, np.abs(self._extremes - windows.at).max(axis=0)
-                on_rim = terms.of(np.minimum(windows.limit / np.sqrt(self.metric)[:, None], farthest))
-                largest = np.einsum("ajq,jq->aq", np.abs(basis[:, :, :count]), on_rim).max(axis=0)
-                missed = faint * largest * largest, faint * largest, *[(faint * largest) ** 2] * (len(values) - 2)
-                values[:, -1, :count] += self.live.magnitudes[:, None] * missed
-        return sums._replace(values=values, slots=slots, basis=basis)

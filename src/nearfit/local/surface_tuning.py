@@ -80,7 +80,7 @@ def _ranges(x: Floats, model: Polynomial) -> Floats:
         narrowest = gap * (0.6 if model.kernel.compact else 1 / 3)
         return narrowest, max(typical, narrowest), max(_WIDEST * float(np.std(values)), narrowest)
 
-    return np.array([of(values) for values in x]).T * (2.0 if model.kernel.compact else 1.0)
+    return np.asarray(np.array([of(values) for values in x]).T * (2 if model.kernel.compact else 1))
 
 
 def _without_luck(smoother: Smoother, predictors: int) -> Score:

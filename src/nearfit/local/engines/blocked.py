@@ -58,9 +58,10 @@ def sum_block(z: Floats, columns: Floats, metric: Floats, windows: Balls, shape:
     count, (pairs, slots) = windows.limit.size, terms.products
     size, room = padded(count), len(pairs) + ROWS
     at, limit, sharpness = (each.take(np.arange(size), axis=-1, mode="clip") for each in windows[:3])
+    middle = (at.min(axis=1) + at.max(axis=1)) / 2
     products, sums = aligned_empty(room, _TILE), aligned_empty(len(columns), room, size)
     products[:], sums[:], basis = 0, 0, np.zeros((len(terms), len(terms), size))
-    _sum_block(z, columns, metric, at, limit, sharpness, shape.inner, shape.outer, at.mean(axis=1), terms.recipe,
+    _sum_block(z, columns, metric, at, limit, sharpness, shape.inner, shape.outer, middle, terms.recipe,
                terms.lowered, pairs, aligned_empty(len(terms), _TILE), products, aligned_empty(_TILE, size), sums,
                basis)  # fmt: skip
     return Sums(slice(0, count), sums, slots, basis, None, np.ones(size), None)

@@ -72,7 +72,7 @@ class Monomials:
         for part in blocks(z.shape[1], 2 * len(self) + 1000):
             offsets = z[:, part] - z[:, :1]
             evened = self.of(offsets) * (1 + metric @ offsets**2) ** (-self.degree / 2)  # or far rows drown the rest
-            triangle = np.linalg.qr(np.concatenate([triangle, evened.T]), "r")
+            triangle = np.asarray(np.linalg.qr(np.concatenate([triangle, evened.T]), "r"))
             if (own := _independent(triangle)).all():
                 return self
         for term, divisors in enumerate(self.lowered):

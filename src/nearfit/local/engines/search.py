@@ -131,7 +131,7 @@ def _in_crowds(z: Floats, metric: Floats, at: Floats, k: int, diagonal: float) -
 
 def kth_distances(z: Floats, metric: Floats, at: Floats, k: int, least: float = 0.0) -> Floats:
     """The distance from each query to its k-th nearest row, or `least` if that is more."""
-    size, distances = z.shape[1], np.full(at.shape[1], least)
+    size, distances = z.shape[1], np.full(at.shape[1], float(least))
     skips_rows = len(z) <= 2 * _FEW_PREDICTORS and size > 4 * _THINNING * k and at.shape[1] * size > _WORTH_A_SEARCH
     asked = np.flatnonzero(~_in_crowds(z, metric, at, k, least)) if skips_rows and least else np.arange(at.shape[1])
     at = at.take(asked, axis=1)

@@ -102,6 +102,11 @@ class Points:
         """Σ|c| for each column."""
         return np.abs(self.columns).sum(axis=1) if self.known_magnitudes is None else self.known_magnitudes
 
+    @lazy
+    def extremes(self) -> Floats:
+        """[(low, high), predictor, 1], for several predictors."""
+        return np.stack([self.x.min(axis=1), self.x.max(axis=1)])[:, :, None]
+
 
 @dataclass(frozen=True, eq=False)
 class Windows:
