@@ -10,6 +10,7 @@ import fastloess
 import fastlowess
 import numpy as np
 from measure import in_r
+from statsmodels.nonparametric.kernel_regression import KernelReg
 
 import nearfit as nf
 from nearfit import compat
@@ -90,7 +91,9 @@ def grid(x):
 
 def call_fastlpr(x, y, taus, choose=False):
     with contextlib.redirect_stdout(io.StringIO()):
-        return fastlpr.cv_fastlpr(x, y, np.array(taus)[:, None] / x.std(ddof=1), {"order": 1, "calc_dof": choose})
+        return fastlpr.cv_fastlpr(
+            x, y, np.array(taus)[:, None] / x.std(axis=0, ddof=1), {"order": 1, "calc_dof": choose}
+        )
 
 
 def fastlpr_choice(x, y):
@@ -120,6 +123,30 @@ def surface(size, predictors):
     random = np.random.default_rng(0)
     x = random.normal(size=(size, predictors))
     return x.squeeze(), np.sin(2 * x).sum(axis=1) + 0.3 * random.standard_t(4, size)
+
+
+def gaussian_plane(x, y, queries, tau):
+    values = []
+    for query in queries:
+        squares = np.sum((x - query) ** 2, axis=1) / tau**2
+        roots = np.exp(-(squares - squares.min()) / 4)
+        used = roots > 1e-15
+        design = np.c_[np.ones(used.sum()), x[used] - query] * roots[used, None]
+        values.append(np.linalg.lstsq(design, y[used] * roots[used])[0][0])
+    return np.array(values)
+
+
+def lwr_surface_row(size, predictors, tau, target):
+    return Row(
+        f"lwr, {predictors} predictors, tau {tau}, {size:.0e}",
+        partial(surface, size, predictors),
+        target,
+        lambda x, y: nf.lwr(x, y, tau=tau).fitted,
+        "fastlpr",
+        lambda x, y: call_fastlpr(x, y, [tau]),
+        partial(gaussian_plane, tau=tau),
+        peer_values=lambda x, y: call_fastlpr(x, y, [tau, tau + 1e-12]).yhat,
+    )
 
 
 def loess_in_r(x, y, queries):
@@ -179,6 +206,18 @@ ROWS = [
         lambda x, y: fastlpr_choice(x, y).yhat,
         our_choice,
         peer_definition=lambda x, y, at: gaussian(x, y, at, fastlpr_choice(x, y).h[0] * x.std(ddof=1)),
+    ),
+    lwr_surface_row(10**6, 2, 0.25, 20),
+    lwr_surface_row(10**5, 3, 0.4, 5),
+    Row(
+        "lwr, 8 predictors, 2e+04, 5,000 points",
+        partial(surface, 20_000, 8),
+        40,
+        lambda x, y: nf.lwr(x, y, tau=1).predict(x[:5000]),
+        "KernelReg",
+        lambda x, y: KernelReg(y, x, "c" * 8, bw=[1.0] * 8).fit(x[:5000])[0],
+        partial(gaussian_plane, tau=1),
+        queries=lambda x: x[:5000],
     ),
     lowess_row(10**4, 100, delta=0.0),
     lowess_row(10**4, 2),

@@ -182,6 +182,27 @@ def test_automatic_tau_is_near_the_best_multiple_and_ignores_a_useless_predictor
     assert fit.tau[2] > 5 * fit.tau[0]
 
 
+def test_automatic_tau_does_not_interpolate_when_few_neighbours_are_asked_for():
+    assert nf.lwr(X, Y, neighbors=1).trace < len(X) / 3
+
+
+def test_a_quadratic_in_many_predictors_is_reproduced():
+    x = sample(300, 15)[0]
+    y = x[:, 0] * x[:, 14] - x[:, 7] ** 2
+    np.testing.assert_allclose(nf.lwr(x, y, tau=3, degree=2).predict(x[:20] / 2), y[:20] / 4, atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::nearfit.NearfitWarning")  # a compact window between doses may hold only two
+@pytest.mark.parametrize("kernel", ["gaussian", "tricube"])
+def test_a_grid_of_tied_doses_is_not_smoothed_away(kernel):
+    r = np.random.default_rng(0)
+    x = r.integers(5, size=(5000, 2))
+    means = np.sin(2 * x[:, 0] + x[:, 1])
+    fit = nf.lwr(x, means + 0.3 * r.normal(size=5000), kernel=kernel)
+    assert np.abs(fit.fitted - means).max() < 0.1
+    assert np.abs(fit.predict(r.uniform(0, 4, (500, 2)))).max() < 1.5
+
+
 def test_automatic_tau_looks_past_outliers():
     x, y = sample(400)
     y[::20] += 40
@@ -208,7 +229,7 @@ def test_the_default_band_covers_the_true_surface_under_uneven_noise():
         (lambda: nf.lwr(FRAME, Y, tau="30d"), "price holds plain numbers"),
         (lambda: nf.lwr(FRAME, Y, tau={"day": 3}), "tau names day, but the predictors are day, price"),
         (lambda: nf.lwr(X, Y, degree=3), "degree on several predictors must be .* from 0 to 2"),
-        (lambda: nf.lwr(*sample(50, 30), degree=2), "496 terms.*lower degree"),
+        (lambda: nf.lwr(*sample(50, 40), degree=2), "861 terms.*lower degree"),
         (lambda: nf.lwr(*sample(3000, 300)), "choosing tau .* too long; give tau"),
         (lambda: nf.lwr(*sample(600_000, 6), tau=1, neighbors=20).fitted, "too long.*fewer points"),
     ],

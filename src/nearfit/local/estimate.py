@@ -18,10 +18,11 @@ from nearfit.local.engines.sums import Kernel, Points, Task, Windows
 from nearfit.local.engines.sweep import Sweep
 from nearfit.local.ordering import Ordering
 from nearfit.local.panels import tabulate
-from nearfit.local.solve import MOST_TERMS, RELATIVE, Want, solve
+from nearfit.local.solve import RELATIVE, Want, solve
 
 ACCURACY = 2e-10  # of the spread of y: what an error estimate may reach, a fifth of the promise to users
 SURFACE_ACCURACY = 2e-7  # the same for `lwr` on several predictors
+MOST_TERMS = 500
 _WORTH_A_TABLE = 100_000  # queries times points
 _PANEL = 1.75  # bandwidths
 

@@ -20,7 +20,7 @@ from nearfit.local.fit import LocalFit
 from nearfit.local.prepared import Prepared, Several
 from nearfit.local.robust import read_passes, reweighted
 from nearfit.local.smoother import Rows, Smoother
-from nearfit.local.surface_tuning import choose_bandwidths
+from nearfit.local.surface_tuning import choose_bandwidths, clearly_better
 from nearfit.local.tuning import Study, default_neighbors, width, without_outliers
 
 # R's lowess gives no weight to rows beyond 0.999 of the radius.
@@ -220,9 +220,19 @@ def _lwr_on_surface(sample: Sample, tau: Any, model: Polynomial, passes: int, k:
     model.check_size(predictors, "use a lower degree or fewer predictors")
     if not is_auto(tau):
         return LwrSurfaceFit(sample, None, passes, model, data, _read_taus(tau, sample), k)
-    k = k or default_neighbors(model.degree, predictors)
-    start = LwrSurfaceFit(sample, None, passes, model, data, np.ones(predictors), k)
-    return tuned_on_surface(start, start._tuned_to)
+    enough = k or default_neighbors(model.degree, predictors)
+    start = LwrSurfaceFit(sample, None, passes, model, data, np.ones(predictors), enough)
+
+    def choose(rows: Rows) -> LwrSurfaceFit:
+        """Neighbours guard sparse points. Ties are not sparse, and go without if that is clearly more accurate."""
+        guarded = start._tuned_to(rows)
+        if k or np.count_nonzero(rows.ordering.counts == 1) > 0.02 * rows.y.size:
+            return guarded
+        bare = replace(start, neighbors=1)._tuned_to(rows)
+        smoothers = (each._smoother_of(rows, each.tau) for each in (bare, guarded))
+        return bare if clearly_better(*smoothers) else guarded
+
+    return tuned_on_surface(start, choose)
 
 
 def lwr(sample: Sample, tau: Any, degree: Any, shape: Any, robust: Any, neighbors: Any) -> LwrFit:

@@ -7,20 +7,22 @@ one factorisation G = L·D·Lᵀ, in which a term that the engine has dropped ha
 import functools
 from collections.abc import Callable
 from enum import Enum
+from typing import Any
 
 import numpy as np
+from numba.extending import intrinsic
 
 from nearfit.core.jit import kernel
-from nearfit.core.lanes import load, registers, splat, store, total, where
+from nearfit.core.lanes import aligned_empty, load, registers, splat, store, total, where
 from nearfit.data.arrays import Floats, Indices
 from nearfit.local.engines.sums import LANES, Sums
 
 _DOUBT, _VALUE, _LEVERAGE, _VARIANCES, _COEFFICIENTS = 0, 1, 2, 3, 5  # rows of the answers
 
-MOST_TERMS = 350
 RELATIVE = 5e-13  # of the fit's own size, allowed for rounding on top of the absolute tolerance
 _LANE_NUMBERS = np.arange(float(LANES))
-_NONE = np.empty(0, np.intp)
+_NONE, _NO_ROOM = np.empty(0, np.intp), np.empty(0)
+_MOST_FIXED = 6  # terms; more would not fit the registers, and each number of them would have to be compiled
 
 
 class Want(Enum):
@@ -35,27 +37,40 @@ class Want(Enum):
         return len(range(_COEFFICIENTS + terms)[slice(*self.value)])
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _in_memory(_: Any, room: Any, like: Any) -> Any:
+    """An aligned array, to be indexed by lanes as the registers `like` are."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(context.make_array(room)(context, builder, values[0]).data, values[1].type)
+
+    return like(room, like), emit
+
+
 @functools.cache
-def _solve_kernel(terms: int) -> Callable[..., bool]:
-    """A fixed number of terms lets the factorisation live in registers."""
-    theta, lam = terms * terms, terms * terms + terms  # two more rows of G, which become G⁻¹·Σ K·w·y·φ and λ
-    entries, lanes = lam + terms, LANES if terms <= 120 else 1  # what spills from the registers must fit the stack
+def _solve_kernel(fixed: int) -> Callable[..., bool]:
+    """A fixed number of terms lets the factorisation live in registers. With 0, any number live in `room`."""
+    entries = max(fixed * (fixed + 2), 1)
 
     @kernel
     def solve_block(sums: Floats, slots: Indices, basis: Floats, peak: Floats, count: int, tolerance: float,
-                    clear: float, coefficients: bool, answers: Floats) -> bool:  # fmt: skip
+                    clear: float, coefficients: bool, answers: Floats, room: Floats) -> bool:  # fmt: skip
         """Fill in the answers, and return whether any is in doubt.
 
         A value may be off by `tolerance`. A pivot or a variance must be `clear` times its error.
         """
-        g, error, doubts = registers(entries, lanes), sums.shape[1] - 1, splat(0.0, lanes)
-        for q in range(0, count, lanes):
+        terms, g = fixed, registers(entries, LANES)
+        if not fixed:
+            terms, g = len(slots), _in_memory(room, g)
+        theta, lam = terms * terms, terms * terms + terms  # two more rows of G, which become G⁻¹·Σ K·w·y·φ and λ
+        error, doubts = sums.shape[1] - 1, splat(0.0, LANES)
+        for q in range(0, count, LANES):
             for a in range(terms):
                 for b in range(a + 1):
-                    g[a * terms + b] = load(sums, (0, slots[a, b], q), lanes)
-                g[theta + a], g[lam + a] = load(sums, (1, a, q), lanes), load(basis, (a, 0, q), lanes)
+                    g[a * terms + b] = load(sums, (0, slots[a, b], q), LANES)
+                g[theta + a], g[lam + a] = load(sums, (1, a, q), LANES), load(basis, (a, 0, q), LANES)
 
-            gram_error, doubt = load(sums, (0, error, q), lanes), splat(0.0, lanes)
+            gram_error, doubt = load(sums, (0, error, q), LANES), splat(0.0, LANES)
             for a in range(terms):
                 pivot = g[a * terms + a]
                 doubt = where(pivot < clear * gram_error, 1.0, doubt)
@@ -66,34 +81,34 @@ def _solve_kernel(terms: int) -> Callable[..., bool]:
                         g[row * terms + b] -= factor * g[b * terms + a]
                     g[row * terms + a] = factor
 
-            value = leverage = gain = size = splat(0.0, lanes)
+            value = leverage = gain = size = splat(0.0, LANES)
             for a in range(terms - 1, -1, -1):
                 for b in range(a + 1, terms):
                     g[theta + a] -= g[b * terms + a] * g[theta + b]
                     g[lam + a] -= g[b * terms + a] * g[lam + b]
-                value += g[theta + a] * load(basis, (a, 0, q), lanes)
-                leverage += g[lam + a] * load(basis, (a, 0, q), lanes)
+                value += g[theta + a] * load(basis, (a, 0, q), LANES)
+                leverage += g[lam + a] * load(basis, (a, 0, q), LANES)
                 gain, size = gain + abs(g[lam + a]), size + abs(g[theta + a])
             store(answers, (_VALUE, q), value)
-            store(answers, (_LEVERAGE, q), leverage * load(peak, q, lanes))
+            store(answers, (_LEVERAGE, q), leverage * load(peak, q, LANES))
             # To first order, errors δ in the sums move the value by λᵀ(δb - δG·θ).
-            value_error = gain * (load(sums, (1, error, q), lanes) + gram_error * size)
+            value_error = gain * (load(sums, (1, error, q), LANES) + gram_error * size)
             doubt = where((value_error < tolerance + RELATIVE * abs(value)) & (gain > 0), doubt, 1.0)
 
             for column in range(2, len(sums)):
-                variance = splat(0.0, lanes)
+                variance = splat(0.0, LANES)
                 for a in range(terms):
                     for b in range(terms):
-                        variance += g[lam + a] * load(sums, (column, slots[a, b], q), lanes) * g[lam + b]
-                doubt = where(variance < clear * gain * gain * load(sums, (column, error, q), lanes), 1.0, doubt)
+                        variance += g[lam + a] * load(sums, (column, slots[a, b], q), LANES) * g[lam + b]
+                doubt = where(variance < clear * gain * gain * load(sums, (column, error, q), LANES), 1.0, doubt)
                 store(answers, (_VARIANCES + column - 2, q), where(variance > 0, variance, 0.0))
             for j in range(terms if coefficients else 0):
-                coefficient = splat(0.0, lanes)
+                coefficient = splat(0.0, LANES)
                 for a in range(terms):
-                    coefficient += g[theta + a] * load(basis, (a, j, q), lanes)
+                    coefficient += g[theta + a] * load(basis, (a, j, q), LANES)
                 store(answers, (_COEFFICIENTS + j, q), coefficient)
             store(answers, (_DOUBT, q), doubt)
-            doubts += where(load(_LANE_NUMBERS, 0, lanes) < count - q, doubt, 0.0)
+            doubts += where(load(_LANE_NUMBERS, 0, LANES) < count - q, doubt, 0.0)
         return bool(total(doubts) > 0)
 
     return solve_block
@@ -104,7 +119,8 @@ def solve(sums: Sums, want: Want, tolerance: float, accuracy: float, table: Floa
     count, terms = sums.queries.stop - sums.queries.start, len(sums.slots)
     answers, coefficients = np.empty((_COEFFICIENTS + terms, sums.values.shape[2])), want is Want.COEFFICIENTS
     arrays = sums.values, sums.slots, sums.basis, sums.peak
-    doubts = _solve_kernel(terms)(*arrays, count, tolerance, 2e-3 / accuracy, coefficients, answers)
+    fixed, room = (terms, _NO_ROOM) if terms <= _MOST_FIXED else (0, aligned_empty(terms * (terms + 2) * LANES))
+    doubts = _solve_kernel(fixed)(*arrays, count, tolerance, 2e-3 / accuracy, coefficients, answers, room)
     table[:, sums.queries] = answers[slice(*want.value), :count]
     if coefficients and sums.unit is not None:
         with np.errstate(all="ignore"):  # a window of no width is in doubt anyway

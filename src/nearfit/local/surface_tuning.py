@@ -44,7 +44,10 @@ def leave_one_out(smoother: Smoother, judged: Rows) -> Score:
     value, leverage = ordering.repeat(smoother.at(ordering.points, Want.LEVERAGE).table)
     squares, leverage = weights * ((judged.y - value) / _unit(judged)) ** 2, weights * leverage
     # At the fringe a row can all but decide its own fit, and its extrapolation would outvote all the others.
-    losses = squares / (1 - leverage.clip(max=min(0.5 + leverage.mean(), 0.95))) ** 2
+    # But a fit under which many rows do so is not excused, and one that passes through them predicts nothing.
+    most = max(min(0.5 + leverage.mean(), 0.95), np.quantile(leverage, 0.9))
+    retained = 1 - leverage.clip(max=most)
+    losses = np.where(retained > 1e-6, squares / retained.clip(1e-6) ** 2, weights)
     total, share = weights.sum(), judged.y.size / smoother.rows.y.size
     return Score(squares.sum() / total, losses.sum() / total, leverage.sum() / share, share * losses.mean() / total)
 
@@ -69,15 +72,23 @@ def _thinned(rows: Rows, most: int) -> Rows:
     return replace(rows, ordering=fewer, y=fewer.sort(rows.y[kept]), weights=weights)
 
 
+def _judged(rows: Rows, model: Polynomial) -> Rows:
+    """As many of the rows as a candidate can afford to be judged at, when it is fitted to them all."""
+    predictors, points = rows.ordering.points.shape
+    if predictors <= 3 and not model.kernel.compact:
+        return _thinned(rows, _MOST_QUERIES)
+    return _thinned(rows, max(int(_CANDIDATE_WORK / (points * work_for_a_pair(model.terms(predictors)))), 1000))
+
+
 def _ranges(x: Floats, model: Polynomial) -> Floats:
     """[(narrowest, typical, widest), predictor]: bandwidths worth trying."""
 
     def of(values: Floats) -> tuple[float, float, float]:
         if not (typical := min(spread(values), float(np.std(values)))):
             return 1.0, 1.0, 1.0
-        # Below a third of the gap between its values, a bandwidth would only take the slope's support away.
+        # Once tied values are each fitted alone, a narrower window would only take the slope's support away.
         gap = float(np.median(np.diff(np.unique(values))))
-        narrowest = gap * (0.6 if model.kernel.compact else 1 / 3)
+        narrowest = gap * (0.52 if model.kernel.compact else 0.2)
         return narrowest, max(typical, narrowest), max(_WIDEST * float(np.std(values)), narrowest)
 
     return np.asarray(np.array([of(values) for values in x]).T * (2 if model.kernel.compact else 1))
@@ -132,7 +143,7 @@ def _walk(smoother: Callable[[float], Smoother], judged: Rows, most_steps: int) 
 
 def choose_bandwidths(rows: Rows, model: Polynomial, smoother: SmootherOf) -> tuple[Floats, Selection]:
     """A bandwidth for each predictor, and the errors of their multiples."""
-    (predictors, points), rows = rows.ordering.points.shape, replace(rows, accuracy=_ACCURACY)
+    predictors, rows = len(rows.ordering.x), replace(rows, accuracy=_ACCURACY)
     terms = model.terms(predictors)
     pair = work_for_a_pair(terms)
     few = _thinned(rows, max(math.isqrt(int(_SWEEP_WORK / (predictors * pair))), 4 * len(terms)))
@@ -144,16 +155,26 @@ def choose_bandwidths(rows: Rows, model: Polynomial, smoother: SmootherOf) -> tu
         )
     narrowest, typical, widest = _ranges(few.ordering.x, model)
     tau = _search(few, smoother, narrowest, typical, widest, work > 1e12)
+
+    def multiple(factor: float) -> Floats:
+        return np.maximum(factor * tau, narrowest)
+
     if few is rows:
-        selection = choose(_FACTOR, doublings(1 / 4, 8), lambda factor: smoother(rows, factor * tau), rows)
+        selection = choose(_FACTOR, doublings(1 / 4, 8), lambda factor: smoother(rows, multiple(factor)), rows)
     else:
-        on_lattice = predictors <= 3 and not model.kernel.compact
-        judged = _thinned(rows, _MOST_QUERIES if on_lattice else max(int(_CANDIDATE_WORK / (points * pair)), 1000))
+        judged = _judged(rows, model)
         # The best bandwidth falls with a power of the number of rows, which depends on the order of the bias.
         curved = tau < widest / 2
         power = 1 / (4 * (model.degree // 2 + 1) + np.count_nonzero(curved))
         narrowest = np.minimum(narrowest, _ranges(judged.ordering.x, model)[0])
-        tau = np.where(curved, np.maximum(tau * (few.y.size / rows.y.size) ** power, narrowest), tau)
-        selection = _walk(lambda factor: smoother(rows, factor * tau), judged, _LONGEST_WALK if curved.any() else 1)
+        tau = np.where(curved, tau * (few.y.size / rows.y.size) ** power, tau)
+        selection = _walk(lambda factor: smoother(rows, multiple(factor)), judged, _LONGEST_WALK if curved.any() else 1)
     chosen = selection.chosen
-    return chosen * tau, replace(selection, candidates=selection.candidates / chosen, chosen=1.0)
+    return multiple(chosen), replace(selection, candidates=selection.candidates / chosen, chosen=1.0)
+
+
+def clearly_better(one: Smoother, other: Smoother) -> bool:
+    """Whether the first of two fits to the same rows has the lower validation error, by more than chance."""
+    judged = _judged(one.rows, one.model)
+    first, second = leave_one_out(one, judged), leave_one_out(other, judged)
+    return first.validation < second.validation - 3 * first.noise * math.sqrt(2 * first.trace)
