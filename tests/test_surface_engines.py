@@ -12,14 +12,15 @@ from hypothesis import strategies as st
 from problems import DESIGNS
 
 import nearfit as nf
-from nearfit.local import scattered
 from nearfit.local.engines.lattice import Lattice, Mesh, Placed
 from nearfit.local.engines.search import kth_distances
-from nearfit.local.scattered import ScatteredEstimator
+from nearfit.local.engines.sums import FAINTEST
+from nearfit.local.several.estimator import ScatteredEstimator
 from nearfit.local.solve import Want
 
 pytestmark = pytest.mark.filterwarnings("ignore::nearfit.NearfitWarning")
 
+EVERY_BLOCK = mock.patch("nearfit.local.several.estimator._CROWDED", 0)
 KERNELS = "gaussian", "tricube", "epanechnikov", "uniform"
 CLOUDS = {
     name: lambda r, n, d, draw=draw: r.permuted([draw(r, n) for _ in range(d)], axis=1).T
@@ -80,7 +81,7 @@ def only(engine, **options):
 
 
 def vouched_for(fit, case, engine, **options):
-    with only(engine, **options), mock.patch.object(scattered, "_CROWDED", 0):
+    with only(engine, **options), EVERY_BLOCK:
         values = fit.predict(case.queries)
         return values, np.isfinite(values) & (fit.flags(case.queries) & nf.Flag.LOWER_DEGREE == 0)
 
@@ -124,7 +125,7 @@ def test_stand_ins_serve_windows_that_are_too_flat_for_the_lattice(cloud, tau):
     assert fit._smoother.estimator._condensed(1, 3).points.x.shape[1] < len(case.x) / 4
     with only("_on_stand_ins"):
         fast = fit.predict(case.x[:40])
-    with only("_one_by_one", depth=scattered.FAINTEST):
+    with only("_one_by_one", depth=FAINTEST):
         np.testing.assert_allclose(fast, fit.predict(case.x[:40]), rtol=0, atol=1e-6 * naive.spread(case.y))
 
 
@@ -135,9 +136,9 @@ def test_fast_engines_give_everything_on_ordinary_data(engine, options, predicto
     fit = nf.lwr(case.x, case.y, tau=case.tau, degree=degree)
     smoother, at = fit._inference._uneven, fit._data.coordinates(case.x[:50].T.copy())
     for want in Want.VARIANCES, Want.COEFFICIENTS:
-        with only(engine, **options), mock.patch.object(scattered, "_CROWDED", 0):
+        with only(engine, **options), EVERY_BLOCK:
             fast = smoother.at(at, want).table
-        with only("_one_by_one", depth=scattered.FAINTEST):
+        with only("_one_by_one", depth=FAINTEST):
             np.testing.assert_allclose(fast, smoother.at(at, want).table, rtol=1e-7, atol=1e-8)
 
 
@@ -147,7 +148,7 @@ def test_large_samples_agree_with_the_careful_engine(cloud):
     fit = nf.lwr(case.x, case.y, tau=case.tau, weights=case.weights, neighbors=6 if cloud == "lognormal" else None)
     rows = np.r_[:100, np.argsort(case.x[:, 0])[[0, 1, 2, -3, -2, -1]], np.argsort(case.x[:, 1])[-20:]]
     fitted = fit.fitted[rows]
-    with only("_one_by_one", depth=scattered.FAINTEST):
+    with only("_one_by_one", depth=FAINTEST):
         np.testing.assert_allclose(fitted, fit.predict(case.x[rows]), rtol=0, atol=1e-6 * naive.spread(case.y))
 
 

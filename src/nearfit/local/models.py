@@ -19,8 +19,8 @@ from nearfit.local.estimate import Estimator, Polynomial
 from nearfit.local.fit import LocalFit
 from nearfit.local.prepared import Prepared, Several
 from nearfit.local.robust import read_passes, reweighted
+from nearfit.local.several.tuning import choose_bandwidths, clearly_better
 from nearfit.local.smoother import Rows, Smoother
-from nearfit.local.surface_tuning import choose_bandwidths, clearly_better
 from nearfit.local.tuning import Study, default_neighbors, width, without_outliers
 
 # R's lowess gives no weight to rows beyond 0.999 of the radius.

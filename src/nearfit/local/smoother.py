@@ -13,7 +13,7 @@ from nearfit.local.engines.sums import RIM, Flag, Points, Windows, compact_weigh
 from nearfit.local.engines.sweep import Sweep
 from nearfit.local.estimate import ACCURACY, Estimates, Estimator, Polynomial
 from nearfit.local.ordering import Ordering
-from nearfit.local.scattered import ScatteredEstimator
+from nearfit.local.several.estimator import ScatteredEstimator
 from nearfit.local.solve import Want
 
 _FEW = 128  # so few queries are too far apart to share sums

@@ -13,7 +13,6 @@ from nearfit.core.selection import Selection
 from nearfit.data.arrays import Floats
 from nearfit.data.options import is_auto, one_of, positive_number, whole_number
 from nearfit.data.sample import Sample
-from nearfit.local import surface_tuning
 from nearfit.local.bandwidth import Nearest
 from nearfit.local.engines.kdtree import grow
 from nearfit.local.engines.sums import KERNELS
@@ -26,6 +25,7 @@ from nearfit.local.loess.statistics import LoessInference
 from nearfit.local.models import announced_if_short, tuned, tuned_on_surface
 from nearfit.local.prepared import Prepared
 from nearfit.local.robust import read_passes
+from nearfit.local.several.tuning import choose_by_leaving_out
 from nearfit.local.smoother import Rows, Smoother
 from nearfit.local.tuning import Study, doublings
 
@@ -130,7 +130,7 @@ def _choose_on_surface(fit: LoessFit, rows: Rows) -> LoessFit:
         return replace(replace(fit, span=span)._plain_smoother(), rows=rows)
 
     least = min(max(3 * fit._terms / rows.y.size, 0.01 * len(fit.sample.axes) ** 2 / 4), 1.0)
-    return _with_span(fit, surface_tuning.choose("span", doublings(least, 4.0), smoother, rows))
+    return _with_span(fit, choose_by_leaving_out("span", doublings(least, 4.0), smoother, rows))
 
 
 def _with_span(fit: LoessFit, selection: Selection) -> LoessFit:

@@ -17,7 +17,7 @@ from nearfit.data.arrays import Floats, Indices
 from nearfit.data.scale import spread
 from nearfit.local.estimate import Polynomial
 from nearfit.local.ordering import Scatter
-from nearfit.local.scattered import MOST_WORK, work_for_a_pair
+from nearfit.local.several.direct import MOST_WORK, work_for_a_pair
 from nearfit.local.smoother import Rows, Smoother
 from nearfit.local.solve import Want
 from nearfit.local.tuning import doublings
@@ -52,7 +52,9 @@ def leave_one_out(smoother: Smoother, judged: Rows) -> Score:
     return Score(squares.sum() / total, losses.sum() / total, leverage.sum() / share, share * losses.mean() / total)
 
 
-def choose(parameter: str, ladder: list[float], smoother: Callable[[float], Smoother], judged: Rows) -> Selection:
+def choose_by_leaving_out(
+    parameter: str, ladder: list[float], smoother: Callable[[float], Smoother], judged: Rows
+) -> Selection:
     return select(
         parameter, ladder, lambda each: leave_one_out(smoother(each), judged), _METHOD, _unit(judged), halfway
     )
@@ -157,10 +159,12 @@ def choose_bandwidths(rows: Rows, model: Polynomial, smoother: SmootherOf) -> tu
     tau = _search(few, smoother, narrowest, typical, widest, work > 1e12)
 
     def multiple(factor: float) -> Floats:
-        return np.maximum(factor * tau, narrowest)
+        return np.asarray(np.maximum(factor * tau, narrowest))
 
     if few is rows:
-        selection = choose(_FACTOR, doublings(1 / 4, 8), lambda factor: smoother(rows, multiple(factor)), rows)
+        selection = choose_by_leaving_out(
+            _FACTOR, doublings(1 / 4, 8), lambda factor: smoother(rows, multiple(factor)), rows
+        )
     else:
         judged = _judged(rows, model)
         # The best bandwidth falls with a power of the number of rows, which depends on the order of the bias.

@@ -1,0 +1,1 @@
+"""Local fits on several predictors: which engine answers, and automatic smoothing."""

@@ -1,0 +1,144 @@
+"""Chooses the engines for queries among several predictors, and hands down those that an engine cannot vouch for."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from nearfit.core.lazy import lazy
+from nearfit.core.threads import in_parallel
+from nearfit.data.arrays import Floats
+from nearfit.data.scale import subsample
+from nearfit.local.bandwidth import Bandwidth
+from nearfit.local.engines.lattice import Lattice, Mesh, Placed
+from nearfit.local.engines.monomials import Monomials
+from nearfit.local.engines.stand_ins import condensed
+from nearfit.local.engines.sums import Flag, Points, Sums, Windows, padded
+from nearfit.local.estimate import Estimates, Polynomial
+from nearfit.local.several.direct import BRIEF_WORK, MANY_PAIRS, MOST_WORK, DirectEstimator, Job, work_for_a_pair
+from nearfit.local.solve import RELATIVE, Want
+
+# These affect only the time.
+_TO_CONDENSE = 20_000  # multiply-adds for each row
+_CROWDED = 1 / 16  # rows for each node of a block, with fewer of which the direct engine is as fast
+
+_SPARE = 3  # nodes on each axis by which the stand-ins that answer outnumber those that check them
+
+
+class ScatteredEstimator(DirectEstimator):
+    """Tries the cells engines before the direct ones, for the Gaussian kernel on two or three predictors."""
+
+    def __init__(self, points: Points, spread: float, accuracy: float, metric: Floats) -> None:
+        super().__init__(points, spread, accuracy, metric)
+        self._determined: dict[Monomials, Monomials] = {}
+        self._lattices: dict[tuple[int, bool], tuple[Lattice, Placed]] = {}
+        self._stand_ins: dict[int, DirectEstimator] = {}
+
+    def in_windows(self, windows: Windows, model: Polynomial, want: Want, sweep: object = None) -> Estimates:
+        """Fit at every query. As `Estimator.in_windows`, but no sweep serves several predictors."""
+        count, every_term = windows.bandwidth.size, model.terms(self.metric.size)
+        if every_term not in self._determined:
+            self._determined[every_term] = every_term.determined_by(self.live.x, self.metric)
+        terms = self._determined[every_term]
+        job = Job.of(windows, model, terms, want)
+        self.answer(job)
+        table, flags = job.table, job.flags
+        if len(terms) < len(every_term):
+            flags |= np.uint8(Flag.LOWER_DEGREE)
+            if want is Want.COEFFICIENTS:
+                table = np.zeros((len(every_term), count))
+                table[[every_term.places[factors] for factors in terms.factors]] = job.table
+        return Estimates(table, flags, np.empty(0, np.intp))
+
+    def _attempts(self, job: Job) -> Iterator[Callable[[Job], None]]:
+        if self._has_cells(job.model) and self._pairs_left(job) > MANY_PAIRS:
+            if self._lattice_pays(job):
+                yield self._on_lattice
+            if self._stand_ins_pay(job):
+                yield self._on_stand_ins
+        yield from super()._attempts(job)
+
+    def _lattice_pays(self, job: Job) -> bool:
+        mesh, usual = self._mesh(job.terms.degree), job.windows.bandwidth == 1
+        passes = 2 * self.live.x.shape[1] + (3 * job.terms.degree + 2) * int(usual.sum())  # over a patch
+        return mesh.is_exact and 1.5 * passes * math.prod(mesh.patch) < self._work_left(job, usual)
+
+    def _stand_ins_pay(self, job: Job) -> bool:
+        work = self._work_left(job)
+        if work < BRIEF_WORK + _TO_CONDENSE * self.live.x.shape[1]:
+            return False
+        return 3 * self._condensed(job.terms.degree, _SPARE)._work_left(job) < work
+
+    def refuse_if_hopeless(self, queries: Floats, bandwidth: Bandwidth, model: Polynomial) -> None:
+        """Before the bandwidths of all the queries are sought, which may itself take long."""
+        count, terms = queries.shape[1], model.terms(self.metric.size)
+        if count * self.points.x.shape[1] * work_for_a_pair(terms) > MOST_WORK and not self._has_cells(model):
+            some = queries[:, :: count // 64 + 1].copy()
+            self._refuse(count * self._direct_work(Windows(some, bandwidth.at(some)), model, terms), count)
+
+    def _has_cells(self, model: Polynomial) -> bool:
+        return not model.kernel.compact and self.metric.size <= 3
+
+    @lazy
+    def _middle(self) -> Floats:
+        return np.array([np.median(subsample(values)) for values in self.live.x])
+
+    def _mesh(self, degree: int, squared: bool = False) -> Mesh:
+        """For K, or for K², which is a Gaussian √2 times narrower."""
+        return Mesh.around(self._middle, (self.metric * (1 + squared)) ** -0.5, degree)
+
+    def _lattice(self, degree: int, squared: bool) -> tuple[Lattice, Placed]:
+        """Of the first two columns under K, or of the others under K²."""
+        if (degree, squared) not in self._lattices:
+            mesh, columns = self._mesh(degree, squared), self.live.columns[2:] if squared else self.live.columns[:2]
+            rows, crowded = Placed.on(mesh, self.live.x), _CROWDED * math.prod(mesh.patch) / (8 if squared else 1)
+            self._lattices[degree, squared] = Lattice.of(mesh, rows, columns, rows.crowded_blocks(mesh, crowded)), rows
+        return self._lattices[degree, squared]
+
+    def _on_lattice(self, job: Job) -> None:
+        """For the queries whose bandwidth is the metric's own."""
+        terms, z, usual = job.terms, self.live.x, np.flatnonzero(job.windows.bandwidth == 1)
+        lattice, rows = self._lattice(terms.degree, False)
+        squared = self._lattice(terms.degree, True)[0] if len(self.live.columns) > 2 else None
+        own = job.windows.at is z and usual.size == z.shape[1]
+        at = z if own else job.windows.at.take(usual, axis=1)
+        pairs, slots = terms.products
+        exponents, highest = terms.exponents[pairs].sum(axis=1), 2 * terms.degree
+        scales = np.eye(len(terms))[:, :, None] * terms.of(np.sqrt(self.metric)[:, None])
+
+        def read(piece: Placed) -> None:
+            count = piece.order.size
+            values = np.zeros((len(self.live.columns), len(pairs) + 1, padded(count)))
+            values[:, -1] = np.inf  # the error where nothing is read
+            lattice.read(piece, exponents, [highest, terms.degree], 1.0, values[:2])
+            if squared:
+                again, variances = Placed.on(squared.mesh, at.take(piece.order, axis=1)), values[2:].copy()
+                squared.read(again, exponents, [highest, highest], 0.5**0.5, variances)
+                values[2:, :, again.order] = variances[:, :, :count]
+            ones = np.ones(values.shape[2])
+            self._solve(job, usual[piece.order], Sums(slice(0, count), values, slots, scales * ones, None, ones, None))
+
+        if usual.size and lattice.keys.size:
+            in_parallel(read, (rows if own else Placed.on(lattice.mesh, at)).pieces(4096 if len(z) == 2 else 1024))
+
+    def _condensed(self, degree: int, spare: int) -> DirectEstimator:
+        squared = len(self.live.columns) > 2  # variances need K², which is narrower
+        if (spare := spare + 2 * degree + 2 * squared) not in self._stand_ins:
+            points = condensed(self.live, self.metric, spare)
+            self._stand_ins[spare] = DirectEstimator(points, self.spread, self.accuracy, self.metric)
+        return self._stand_ins[spare]
+
+    def _on_stand_ins(self, job: Job) -> None:
+        """Their error depends on how the rows lie within each cell, so it is measured against a coarser set."""
+        queries = np.flatnonzero(job.doubtful)
+        fine, coarse = (Job.of(job.windows[queries], job.model, job.terms, job.want) for _ in range(2))
+        for each, spare in (fine, _SPARE), (coarse, 0):
+            self._condensed(job.terms.degree, spare).answer(each)
+        # Variances, leverages and slopes need fewer digits than values: as many as `solve` asks of them.
+        allowed = 500 * self.accuracy * np.abs(fine.table)
+        if job.want is Want.COEFFICIENTS:
+            allowed += self.tolerance * job.terms.of(np.sqrt(self.metric)[:, None])
+        allowed[0] = self.tolerance + RELATIVE * np.abs(fine.table[0])
+        job.table[:, queries], job.flags[queries] = fine.table, fine.flags
+        agree = (np.abs(fine.table - coarse.table) <= allowed).all(axis=0) & (fine.flags == coarse.flags)
+        job.doubtful[queries] = ~agree
