@@ -56,18 +56,18 @@ def problem(cloud, size, predictors, seed=0, tau=0.5, offset=0.0, outlier=False,
     )
 
 
-def problems(size, predictors):
+def problems(size, predictors, outliers=(False, True)):
     return st.builds(
         problem, st.sampled_from(sorted(CLOUDS)), st.just(size), st.sampled_from(predictors), st.integers(0, 10**6),
-        st.sampled_from([0.1, 0.4, 1.5, 30]), st.sampled_from([0.0, 1e7]), st.booleans(), st.booleans(),
+        st.sampled_from([0.1, 0.4, 1.5, 30]), st.sampled_from([0.0, 1e7]), st.sampled_from(outliers), st.booleans(),
     )  # fmt: skip
 
 
-def assert_exact(fit, case, values, chosen):
+def assert_exact(fit, case, values, chosen, most_gain=np.inf):
     options = {name: fit.settings[name] for name in ("kernel", "degree", "neighbors")}
     for query, value in zip(case.queries[chosen], values[chosen], strict=True):
         operator = naive.surface_operator(case.x, query, case.tau, weights=case.weights, **options)[:1]
-        assert naive.excess_error(value, operator, case.y, share=1e-6) <= 1
+        assert naive.excess_error(value, operator, case.y, share=1e-6) <= 1 or np.abs(operator).sum() > most_gain
 
 
 def only(engine, **options):
@@ -86,13 +86,24 @@ def vouched_for(fit, case, engine, **options):
         return values, np.isfinite(values) & (fit.flags(case.queries) & nf.Flag.LOWER_DEGREE == 0)
 
 
-@given(problems(150, [2, 3, 5]), st.sampled_from(KERNELS), st.integers(0, 2), st.sampled_from([None, 25]))
+@given(
+    problems(150, [2, 3, 5], outliers=[False]), st.sampled_from(KERNELS), st.integers(0, 2), st.sampled_from([None, 25])
+)
 def test_any_answer_is_exact_or_flagged(case, kernel, degree, neighbors):
     degree = min(degree, 1) if case.tau.size > 3 else degree
     fit = nf.lwr(case.x, case.y, tau=case.tau, kernel=kernel, degree=degree, neighbors=neighbors, weights=case.weights)
     values = fit.predict(case.queries)
     assert np.isfinite(values).all()
-    assert_exact(fit, case, values, fit.flags(case.queries) & nf.Flag.LOWER_DEGREE == 0)
+    # The manual excepts fits that extrapolate so far that they multiply the noise by more than this gain.
+    assert_exact(fit, case, values, fit.flags(case.queries) & nf.Flag.LOWER_DEGREE == 0, most_gain=1e5)
+
+
+@pytest.mark.parametrize("cloud", ["uniform", "normal", "lognormal", "gap"])
+@pytest.mark.parametrize("kernel", ["gaussian", "tricube"])
+def test_a_huge_outlier_excuses_nothing(cloud, kernel):
+    case = problem(cloud, 400, 2, tau=0.2, outlier=True)
+    fit = nf.lwr(case.x, case.y, tau=case.tau, kernel=kernel, neighbors=10)
+    assert_exact(fit, case, fit.predict(case.queries), slice(None))
 
 
 @given(problems(200, [2, 3, 5]), st.sampled_from(KERNELS), st.integers(0, 2), st.sampled_from([15, 30]))

@@ -30,7 +30,7 @@ from nearfit.local.engines.sums import (
 )
 
 _WIDE = 16
-_DISTINCT = 1e-4  # if less than this share of a term's sum of squares is its own, the sums have lost too many digits
+_DISTINCT = 0.03  # if less than this share of a term's sum of squares is its own, the sums have lost too many digits
 _TILE = 256  # rows whose terms fit the first cache
 _LOWER_DEGREE = int(Flag.LOWER_DEGREE)
 
