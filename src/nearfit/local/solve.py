@@ -7,11 +7,13 @@ one factorisation G = L·D·Lᵀ, in which a term that the engine has dropped ha
 import functools
 from collections.abc import Callable
 from enum import Enum
+from typing import Any
 
 import numpy as np
+from numba.extending import intrinsic
 
 from nearfit.core.jit import kernel
-from nearfit.core.lanes import load, registers, splat, store, total, where
+from nearfit.core.lanes import aligned_empty, load, registers, splat, store, total, where
 from nearfit.data.arrays import Floats, Indices
 from nearfit.local.engines.sums import LANES, Sums
 
@@ -19,7 +21,8 @@ _DOUBT, _VALUE, _LEVERAGE, _VARIANCES, _COEFFICIENTS = 0, 1, 2, 3, 5  # rows of 
 
 RELATIVE = 5e-13  # of the fit's own size, allowed for rounding on top of the absolute tolerance
 _LANE_NUMBERS = np.arange(float(LANES))
-_NONE = np.empty(0, np.intp)
+_NONE, _NO_ROOM = np.empty(0, np.intp), np.empty(0)
+_MOST_FIXED = 6  # terms; more would not fit the registers, and each number of them would have to be compiled
 
 
 class Want(Enum):
@@ -34,20 +37,33 @@ class Want(Enum):
         return len(range(_COEFFICIENTS + terms)[slice(*self.value)])
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _in_memory(_: Any, room: Any, like: Any) -> Any:
+    """An aligned array, to be indexed by lanes as the registers `like` are."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(context.make_array(room)(context, builder, values[0]).data, values[1].type)
+
+    return like(room, like), emit
+
+
 @functools.cache
-def _solve_kernel(terms: int) -> Callable[..., bool]:
-    """A fixed number of terms lets the factorisation live in registers."""
-    theta, lam = terms * terms, terms * terms + terms  # two more rows of G, which become G⁻¹·Σ K·w·y·φ and λ
-    entries = lam + terms
+def _solve_kernel(fixed: int) -> Callable[..., bool]:
+    """A fixed number of terms lets the factorisation live in registers. With 0, any number live in `room`."""
+    entries = max(fixed * (fixed + 2), 1)
 
     @kernel
     def solve_block(sums: Floats, slots: Indices, basis: Floats, peak: Floats, count: int, tolerance: float,
-                    clear: float, coefficients: bool, answers: Floats) -> bool:  # fmt: skip
+                    clear: float, coefficients: bool, answers: Floats, room: Floats) -> bool:  # fmt: skip
         """Fill in the answers, and return whether any is in doubt.
 
         A value may be off by `tolerance`. A pivot or a variance must be `clear` times its error.
         """
-        g, error, doubts = registers(entries, LANES), sums.shape[1] - 1, splat(0.0, LANES)
+        terms, g = fixed, registers(entries, LANES)
+        if not fixed:
+            terms, g = len(slots), _in_memory(room, g)
+        theta, lam = terms * terms, terms * terms + terms  # two more rows of G, which become G⁻¹·Σ K·w·y·φ and λ
+        error, doubts = sums.shape[1] - 1, splat(0.0, LANES)
         for q in range(0, count, LANES):
             for a in range(terms):
                 for b in range(a + 1):
@@ -103,7 +119,8 @@ def solve(sums: Sums, want: Want, tolerance: float, accuracy: float, table: Floa
     count, terms = sums.queries.stop - sums.queries.start, len(sums.slots)
     answers, coefficients = np.empty((_COEFFICIENTS + terms, sums.values.shape[2])), want is Want.COEFFICIENTS
     arrays = sums.values, sums.slots, sums.basis, sums.peak
-    doubts = _solve_kernel(terms)(*arrays, count, tolerance, 2e-3 / accuracy, coefficients, answers)
+    fixed, room = (terms, _NO_ROOM) if terms <= _MOST_FIXED else (0, aligned_empty(terms * (terms + 2) * LANES))
+    doubts = _solve_kernel(fixed)(*arrays, count, tolerance, 2e-3 / accuracy, coefficients, answers, room)
     table[:, sums.queries] = answers[slice(*want.value), :count]
     if coefficients and sums.unit is not None:
         with np.errstate(all="ignore"):  # a window of no width is in doubt anyway
