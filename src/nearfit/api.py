@@ -10,7 +10,8 @@ from typing import Any
 from nearfit.data.options import one_of
 from nearfit.data.sample import Missing
 from nearfit.local import models
-from nearfit.local.loess.model import LoessFit, fit_loess
+from nearfit.local.likelihood import models as any_family
+from nearfit.local.loess.model import LoessFit
 from nearfit.local.models import LowessFit, LwrFit
 from nearfit.parametric import least_squares
 from nearfit.parametric.least_squares import LinearFit, PolynomialFit
@@ -38,23 +39,24 @@ def lwr(
     """Locally weighted regression: a polynomial around each query, in which near rows weigh more.
 
     Args:
-        x: The predictor: numbers, dates or durations, as a list, an array or a pandas, Polars or Arrow column.
+        x: The predictors: a column, a matrix with a row for each observation, or a data frame. They may be dates.
         y: The response.
-        tau: The bandwidth, in the units of x. For dates it is a duration such as "30d", or a number of days.
+        tau: The bandwidth, in the units of x: one for all predictors, or one for each.
+            For dates it is a duration such as "30d", or a number of days.
             A row at distance d weighs exp(-(d/tau)²/2); where a text writes exp(-d²/(2τ)), pass sqrt(τ).
             "auto" chooses it by validation error, and sets `neighbors` too.
-        degree: Of the local polynomial, from 0 to 3.
+        degree: Of the local polynomial, from 0 to 3, or to 2 on several predictors.
         kernel: "gaussian", or one that reaches zero at `tau`: "tricube", "epanechnikov" or "uniform".
-        family: The errors' distribution: "gaussian".
+        family: "gaussian"; "binomial", for two labels or shares of successes; or "poisson", for counts.
         robust: The number of passes that take weight from outliers. None means as in `lowess`.
         neighbors: Where rows are sparse, widen the window to reach about this many distinct values of x.
         weights: Each row's precision, the inverse of its variance. A row of weight 0 is absent.
         missing: "raise" an error at a missing or infinite value, or "drop" its row.
         by: Each row's group, or with a formula its column. The result is then `Groups`, with a fit for each.
     """
-    one_of(family, "family", ["gaussian"])
+    one_of(family, "family", any_family.FAMILIES)
     return Inputs.of(x, y, weights, missing, by).fit(
-        lambda sample: models.lwr(sample, tau, degree, kernel, robust, neighbors), family
+        lambda sample: any_family.lwr(sample, tau, degree, kernel, robust, neighbors, family), family
     )
 
 
@@ -111,7 +113,8 @@ def loess(
         span: The share of the rows in each window. Above 1, all rows count and the radius grows by its square
             root. "auto" chooses it by validation error.
         degree: Of the local polynomial, from 0 to 2.
-        family: The errors' distribution: "gaussian". For R's "symmetric", pass `robust=3`.
+        family: "gaussian"; "binomial", for two labels or shares; or "poisson", for counts. For R's
+            "symmetric", pass `robust=3`.
         robust: The number of passes that take weight from outliers. None means as in `lowess`.
         surface: "interpolate" blends the fits at the vertices of a k-d tree; "direct" fits at every point.
         normalize: Divide each of several predictors by its trimmed standard deviation.
@@ -125,9 +128,9 @@ def loess(
     """
     if family == "symmetric":
         raise ValueError('for R\'s family="symmetric", pass robust=3')
-    one_of(family, "family", ["gaussian"])
+    one_of(family, "family", any_family.FAMILIES)
     options = span, degree, robust, surface, normalize, parametric, drop_square, cell, statistics
-    return Inputs.of(x, y, weights, missing, by).fit(lambda sample: fit_loess(sample, *options), family)
+    return Inputs.of(x, y, weights, missing, by).fit(lambda sample: any_family.loess(sample, *options, family), family)
 
 
 def linear(

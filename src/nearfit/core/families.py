@@ -47,13 +47,12 @@ def row_terms(family: int, eta: Lanes, y: Lanes) -> tuple[Lanes, Lanes, Lanes, L
 
 
 @register_jitable  # type: ignore[untyped-decorator]
-def firth_rows(family: int, y: Any, weight: Any, leverage: Any) -> tuple[Any, Any]:
-    """The y and weight whose plain score is that of Firth's penalty, ½·log det I (Firth, 1993).
+def firth_gains(family: int, leverage: Any) -> tuple[Any, Any]:
+    """The events and the weight that a row must gain for its plain score to be that of Firth's penalty, ½·log det I.
 
-    A row gains half its leverage in events and, in a binomial model, as much in non-events.
+    They are half its leverage in events and, in a binomial model, as much in non-events (Firth, 1993).
     """
-    gained = weight + leverage * (1.0 if family == Family.BINOMIAL.value else 0.0)
-    return (weight * y + leverage / 2) / gained, gained
+    return leverage / 2, leverage * (1.0 if family == Family.BINOMIAL.value else 0.0)
 
 
 @kernel

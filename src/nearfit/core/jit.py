@@ -43,6 +43,11 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
+def routine(function: Function) -> Function:
+    """Compile a longer function that only kernels call. Copying it into each caller would gain nothing."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
 def helper(function: Function) -> Function:
     """Compile a function that only kernels call."""
     return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))

@@ -37,6 +37,15 @@ def forward(lower: Floats, size: int, vectors: Floats, first: int, last: int) ->
             vectors[row, i] = (vectors[row, i] - _dot(lower, i, vectors, row, i)) / lower[i, i]
 
 
+@helper
+def backward(lower: Floats, size: int, vector: Floats) -> None:
+    """Replace v by L⁻ᵀv."""
+    for i in range(size - 1, -1, -1):
+        vector[i] /= lower[i, i]
+        for k in range(i):
+            vector[k] -= lower[i, k] * vector[i]
+
+
 def inverse_of(lower: Floats) -> Floats:
     """Of a lower triangle."""
     transposed = np.eye(len(lower))
@@ -50,6 +59,11 @@ def start_search(theta: Floats) -> Floats:
     return search
 
 
+@helper
+def improves(search: Floats, objective: float) -> bool:
+    return bool(objective >= search[BEST, 0] - _ROUNDING * abs(search[BEST, 0]))
+
+
 @kernel
 def advance(
     search: Floats, size: int, objective: float, gradient: Floats, information: Floats, factored: bool
@@ -60,7 +74,7 @@ def advance(
     Returns Newton's decrement gᵀI⁻¹g, which is twice the gain in sight, or infinity if the step had to be halved.
     """
     decrement = math.inf
-    if objective >= search[BEST, 0] - _ROUNDING * abs(search[BEST, 0]):
+    if improves(search, objective):
         search[BEST, 0] = objective
         for i in range(size):
             search[ACCEPTED, i], search[STEP, i] = search[TRIAL, i], gradient[i]
@@ -68,10 +82,7 @@ def advance(
             cholesky(information, size)
         forward(information, size, search, STEP + 0 * size, STEP + 1 + 0 * size)
         decrement = _dot(search, STEP + 0 * size, search, STEP + 0 * size, size)
-        for i in range(size - 1, -1, -1):
-            search[STEP, i] /= information[i, i]
-            for k in range(i):
-                search[STEP, k] -= information[i, k] * search[STEP, i]
+        backward(information, size, search[STEP])
     for i in range(size):
         search[STEP, i] *= 1.0 if decrement < math.inf else 0.5
         search[TRIAL, i] = search[ACCEPTED, i] + search[STEP, i]

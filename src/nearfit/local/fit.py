@@ -26,9 +26,17 @@ from nearfit.local.smoother import Layout, Smoother
 from nearfit.local.solve import Want
 from nearfit.local.tuning import Study, without_outliers
 
-METHODS = "classical", "sandwich", "corrected"
-
 _NEAR, _NEEDED = (3, 8)  # a query is far if its nearest point, or the last that it needs, is more bandwidths away
+
+
+def corrected(fit: Floats, centre: Floats, margin: Floats, kind: str) -> tuple[Floats, Floats]:
+    """The bounds around `centre`, the fit of one degree more, widened to contain `fit`."""
+    lower, upper = centre - margin, centre + margin
+    if kind == "simultaneous":
+        # One kink breaks a band that must hold everywhere. There the higher degree removes only half of the
+        # bias, so the band reaches as far again beyond it.
+        lower, upper = lower + np.minimum(centre - fit, 0), upper + np.maximum(centre - fit, 0)
+    return np.minimum(lower, fit), np.maximum(upper, fit)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -271,7 +279,7 @@ class LocalFit(Fit):
         and robust passes) or "corrected" (also smoothing bias, so that it covers the true curve).
         """
         level, kind = positive_number(level, "level", below=1), one_of(kind, "kind", KINDS)
-        method = self.band_method if method is None else one_of(method, "method", METHODS)
+        method = self.band_method if method is None else one_of(method, "method", self._methods)
         if weights is not None and kind != "prediction":
             raise ValueError('weights are those of new observations, so they need kind="prediction"')
         inference = self._checked(self._unbiased if method == "corrected" else self._inference, method)
@@ -298,14 +306,7 @@ class LocalFit(Fit):
             margin = multiple * np.hypot(se, sigma[0] / np.sqrt(precision))
         if method != "corrected":
             return Interval(fit, se, fit - margin, fit + margin, level, kind, method)
-        centre += self._data.centre
-        lower, upper = centre - margin, centre + margin
-        if kind == "simultaneous":
-            # One kink breaks a band that must hold everywhere. There the higher degree removes only half of the
-            # bias, so the band reaches as far again beyond it.
-            lower, upper = lower + np.minimum(centre - fit, 0), upper + np.maximum(centre - fit, 0)
-        lower, upper = np.minimum(lower, fit), np.maximum(upper, fit)
-        return Interval(fit, se, lower, upper, level, kind, method)
+        return Interval(fit, se, *corrected(fit, centre + self._data.centre, margin, kind), level, kind, method)
 
     def _length(self, trace: float) -> float:
         """For the tube formula. On a surface, each further dimension multiplies the tail by about the bound, c ≈ 4."""

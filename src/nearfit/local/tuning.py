@@ -64,20 +64,19 @@ class Study:
             self._trials[key] = self.bins.fit(width(tau, neighbors, model, self.bins.x), model)
         return self._trials[key]
 
-    def _taus(self, neighbors: int, model: Polynomial) -> list[float]:
+    def taus(self, neighbors: int, model: Polynomial) -> list[float]:
         """From where `neighbors` sets most bandwidths to where the fit is all but global."""
         x, stretch = self.bins.x, 2 if model.kernel.compact else 1
         floors = stretch / 2 * kth_distance(x, x, max(neighbors, 3) * (2 if self.pooled else 1))
-        floors /= 2 if neighbors == 1 else 1  # down to where each tie is fitted by its own mean
+        if neighbors == 1:  # down to where each tie is fitted by its own mean
+            floors = stretch / 4 * kth_distance(x, x, 2)
         return doublings(float(np.partition(floors, x.size // 4)[x.size // 4]), 2 * stretch * float(x[-1] - x[0]))
 
     @lazy
     def correlation(self) -> Correlation:
         """Between neighbouring bins."""
         neighbors = default_neighbors(PILOT.degree)
-        return find_correlation(
-            self.bins, self._taus(neighbors, PILOT), lambda tau: self._by_tau(tau, neighbors, PILOT)
-        )
+        return find_correlation(self.bins, self.taus(neighbors, PILOT), lambda tau: self._by_tau(tau, neighbors, PILOT))
 
     @lazy
     def _leftovers(self) -> Floats:
@@ -120,26 +119,28 @@ class Study:
         within = np.average(sums**2 / (squares + 1e-300), weights=np.diff(self.bins.starts, append=self.rows.y.size))
         return between * float(within if within > 1 + 3 * math.sqrt(2 / _BINS) else 1)
 
-    def _select(self, parameter: str, ladder: Sequence[float], fit: Callable[[float], Trial],
-                between: Callable[[float, float], float]) -> Selection:  # fmt: skip
+    @property
+    def method(self) -> str:
+        """What validation leaves out."""
         block, rows_each = self.correlation.block, self.rows.y.size / self.bins.x.size
         if block:
-            method = f"leaving out {count(round(block * rows_each), 'row')} on each side"
-        else:
-            method = (
-                f"leaving out stretches of about {count(round(rows_each), 'row')}"
-                if self.pooled
-                else "leaving out one row"
-            )
+            return f"leaving out {count(round(block * rows_each), 'row')} on each side"
+        return (
+            f"leaving out stretches of about {count(round(rows_each), 'row')}" if self.pooled else "leaving out one row"
+        )
+
+    def _select(self, parameter: str, ladder: Sequence[float], fit: Callable[[float], Trial],
+                between: Callable[[float, float], float]) -> Selection:  # fmt: skip
+        block = self.correlation.block
         return select(
-            parameter, ladder, lambda value: self.bins.score(fit(value), block), method, self.bins.unit, between
+            parameter, ladder, lambda value: self.bins.score(fit(value), block), self.method, self.bins.unit, between
         )
 
     def choose_tau(self, neighbors: int, model: Polynomial) -> Selection:
         def fit(tau: float) -> Trial:
             return self._by_tau(tau, neighbors, model)
 
-        return self._select("tau", self._taus(neighbors, model), fit, halfway)
+        return self._select("tau", self.taus(neighbors, model), fit, halfway)
 
     def _overshoot(self, tau: float, neighbors: int, model: Polynomial) -> float:
         """How far the curve leaves the range of y within the widest gaps."""
@@ -163,13 +164,13 @@ class Study:
         return self.rows.y.min() / self.bins.unit, self.rows.y.max() / self.bins.unit
 
     @property
-    def _mostly_tied(self) -> bool:
+    def mostly_tied(self) -> bool:
         return self.rows.y.size >= 2 * self.rows.ordering.points.size and not self.pooled
 
     def choose_tau_and_neighbors(self, model: Polynomial) -> tuple[Selection, int]:
         """Neighbours guard sparse points. Ties are not sparse, and go without if that is clearly more accurate."""
         selection, neighbors = self._choose_guarded(model)
-        if self._mostly_tied:
+        if self.mostly_tied:
             bare = self.choose_tau(1, model)
             guarded, unguarded = (
                 self.bins.score(self._by_tau(tau, k, model), self.correlation.block)
@@ -207,7 +208,7 @@ class Study:
             return round(span * x.size) / x.size
 
         enough = default_neighbors(model.degree) + 1
-        least = min(max(enough / x.size, (1 if self._mostly_tied else enough) / self.bins.x.size), 1.0)
+        least = min(max(enough / x.size, (1 if self.mostly_tied else enough) / self.bins.x.size), 1.0)
         ladder = [whole_rows(span) for span in doublings(least, 1.0)]
         return self._select("span", ladder, fit, lambda a, b: whole_rows(halfway(a, b)))
 

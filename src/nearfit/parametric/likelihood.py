@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearfit.core.families import Family, firth_rows, terms_at
+from nearfit.core.families import Family, firth_gains, terms_at
 from nearfit.core.lazy import lazy
 from nearfit.core.newton import ACCEPTED, STEP, TRIAL, advance, cholesky, inverse_of
 from nearfit.data.arrays import Floats
@@ -85,8 +85,8 @@ class Likelihood:
         plain, weights = self.factored(phi), 1.0 if self.weights is None else self.weights
         variance = terms_at(Family.BINOMIAL, self.design.times(self.theta(phi))).variance
         leverages = weights * variance * self.design.squared_lengths(self.whitener(plain))
-        y, weights = firth_rows(Family.BINOMIAL.value, self.y, weights, leverages)
-        sums = self._with_ridge(phi, y, weights, second)
+        events, gained = firth_gains(Family.BINOMIAL.value, leverages)
+        sums = self._with_ridge(phi, (weights * self.y + events) / (weights + gained), weights + gained, second)
         half_log_det = float(np.log(plain.information.diagonal()[: phi.size]).sum())
         return sums._replace(objective=plain.objective + half_log_det, loglik=plain.loglik)
 

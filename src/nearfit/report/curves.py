@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from nearfit.core.families import terms_at
 from nearfit.core.fit import Fit, collected_warnings
 from nearfit.data.arrays import Floats
 from nearfit.data.axis import Axis
@@ -123,14 +124,17 @@ def draw_weights(fit: LocalFit, ax: Axes, at: Any) -> None:
     near, limits = near[:: near.size // 1500 + 1], ax.get_ylim()
     ax.scatter(place(axis, x[near]), y[near], s=weights[near] * np.clip(2000 / near.size, 14, 90), c=ACCENT,
                alpha=0.45, linewidths=0, label="rows, with area as weight")  # fmt: skip
-    local = np.polynomial.polynomial.polyval(stretch - query, coefficients)
+    local = terms_at(
+        fit._family, np.polynomial.polynomial.polyval(np.append(stretch, query) - query, coefficients)
+    ).mean
+    local, value = local[:-1], local[-1]
     ax.plot(place(axis, stretch), local, color="black", linewidth=1.6, label="local polynomial")
-    ax.plot(place(axis, query), coefficients[:1], "o", color="white", markeredgecolor="black", label="query")
-    ax.set_ylim(min(limits[0], coefficients[0]), max(limits[1], coefficients[0]))
+    ax.plot(place(axis, query), [value], "o", color="white", markeredgecolor="black", label="query")
+    ax.set_ylim(min(limits[0], value), max(limits[1], value))
     if 20 * np.ptp(stretch) < np.ptp(x) and np.ptp(stretch):  # a narrow window would be a speck
         view = query + np.array([-3, 3]) * np.ptp(stretch)
         ax.set_xlim(*place(axis, view))
-        seen = np.append(y[(x >= view[0]) & (x <= view[1])], coefficients[0]).clip(*ax.get_ylim())
+        seen = np.append(y[(x >= view[0]) & (x <= view[1])], value).clip(*ax.get_ylim())
         ax.set_ylim(seen.min() - np.ptp(seen) / 10 - 1e-12, seen.max() + np.ptp(seen) / 10 + 1e-12)
     label_axis(ax.xaxis, axis)
     label_response(ax, fit)

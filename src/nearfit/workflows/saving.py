@@ -22,9 +22,9 @@ from nearfit.data.axis import Axis
 from nearfit.data.formula import Factor, Formula, Parsed
 from nearfit.data.options import one_of, whole_number
 from nearfit.data.sample import LARGEST, Missing, Sample, limits_of
-from nearfit.local import models
 from nearfit.local.fit import LocalFit
-from nearfit.local.loess.model import fit_loess
+from nearfit.local.likelihood.models import loess, lwr
+from nearfit.local.models import lowess
 from nearfit.parametric.basis import Basis, monomials
 from nearfit.parametric.fit import GlobalFit, Solution
 from nearfit.parametric.least_squares import MOST_DEGREE, LinearFit, PolynomialFit
@@ -37,7 +37,7 @@ FORMAT = 1
 
 Record = dict[str, Any]
 
-_LOCAL: dict[str, Callable[..., LocalFit]] = {"lwr": models.lwr, "lowess": models.lowess, "loess": fit_loess}
+_LOCAL: dict[str, Callable[..., LocalFit]] = {"lwr": lwr, "lowess": lowess, "loess": loess}
 # What a global fit knows only from its rows: the name in the file, and the fit's own.
 _SHARED = {"coefficients": "_scaled_coef", "serial_correlation": "serial_correlation", "sandwich_root": "_sandwich"}
 _LEAST_SQUARES = (

@@ -59,7 +59,7 @@ def never_empty(windows: Balls, metric: Floats, nearest: Floats) -> tuple[Balls,
 
 
 @helper
-def _multiply_out(work: Floats, recipe: Indices, k: int) -> None:
+def multiply_out(work: Floats, recipe: Indices, k: int) -> None:
     """Fill in the terms after the first, for the lanes at k. The offsets follow the terms in `work`."""
     for a in range(1, len(recipe)):
         parent, offset = load(work, (recipe[a, 0], k), _WIDE), load(work, (len(recipe) + recipe[a, 1], k), _WIDE)
@@ -135,7 +135,7 @@ def _sum_balls(z: Floats, columns: Floats, squares: Floats, at: Floats, limit: F
                 weighted = weight * load(work, (weights + column, k), _WIDE)
                 store(work, (weights + column, k), weighted * weight if column > 1 else weighted)
             store(work, (0, k), splat(1.0, _WIDE))
-            _multiply_out(work, recipe, k)
+            multiply_out(work, recipe, k)
 
         for axis in range(predictors):
             anchors[i, axis] = z[axis, anchor]
@@ -188,7 +188,7 @@ def _weigh_polynomials(z: Floats, metric: Floats, at: Floats, limit: Floats, sha
                 store(work, (terms + axis, 0), x - anchors[i, axis])
             weight = compiled_weight(sqrt(square) * sharpness[i], 3, 3)
             store(work, (0, 0), where(square < limit[i] * limit[i], weight, 0.0))
-            _multiply_out(work, recipe, 0 * k)
+            multiply_out(work, recipe, 0 * k)
             for j in range(coefficients.shape[1]):
                 value = splat(0.0, _WIDE)
                 for a in range(terms):

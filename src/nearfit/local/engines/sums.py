@@ -39,6 +39,7 @@ class Flag(IntFlag):
     WIDENED = 4  # robust passes left too few rows, so the window grew
     OUTSIDE = 8  # beyond the range of the data
     FAR = 16  # many bandwidths from the rows that determine the value
+    FIRTH = 32  # the window has too few of one class, or too few counts, so its likelihood was penalised
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,217 @@
+"""The fits of `lwr` and `loess` with family="binomial" or "poisson". The polynomial is on the link scale."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from nearfit.core.families import Family, saturated, terms_at
+from nearfit.core.fit import KINDS, Interval, read_only
+from nearfit.core.lazy import lazy
+from nearfit.core.quantiles import critical_value
+from nearfit.data.arrays import Bits, Floats
+from nearfit.data.options import one_of, positive_number
+from nearfit.local.engines.sums import Points
+from nearfit.local.estimate import Polynomial
+from nearfit.local.fit import LocalFit, corrected
+from nearfit.local.likelihood.interpolated import InterpolatedLikelihood
+from nearfit.local.likelihood.smoother import Counts, Found, LikelihoodSmoother
+from nearfit.local.loess.interpolated import InterpolatedSmoother
+from nearfit.local.loess.model import LoessFit
+from nearfit.local.models import LwrFit, LwrSurfaceFit
+from nearfit.local.solve import Want
+
+_POOL = 50  # the fewest rows on each side from which a dispersion is judged
+_KNOWN = 1e7  # degrees of freedom, of a variance that the family gives
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LikelihoodFit(LocalFit):
+    """`predict` gives the probability or the mean count, and `local_coef` the log-odds or the log of that mean."""
+
+    _distribution: Family = field(kw_only=True)
+
+    @property
+    def _family(self) -> Family:
+        return self._distribution
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | {"family": self.family}  # type: ignore[safe-super]
+
+    @lazy
+    def _sorted(self) -> tuple[Floats, Floats]:
+        """y and w of the sorted rows."""
+        ordering, weights = self._data.rows.ordering, self.sample.weights
+        return ordering.sort(self.sample.y), np.ones(self.sample.rows) if weights is None else ordering.sort(weights)
+
+    @lazy
+    def _counts(self) -> Counts:
+        (y, weights), ordering = self._sorted, self._data.rows.ordering
+        return Counts(Points(ordering.points, ordering.merge(np.stack([weights, weights * y]))), self._family)
+
+    def _surface(self, counts: Counts, model: Polynomial) -> LikelihoodSmoother | InterpolatedLikelihood:
+        direct, plain = LikelihoodSmoother(counts, self._plain.bandwidth, model), self._plain
+        return (
+            InterpolatedLikelihood(direct, plain.tree, plain.limits)
+            if isinstance(plain, InterpolatedSmoother)
+            else direct
+        )
+
+    @lazy
+    def _curve(self) -> LikelihoodSmoother | InterpolatedLikelihood:
+        return self._surface(self._counts, self._model)
+
+    @lazy
+    def _own(self) -> Found:
+        return self._curve.at(self._data.rows.ordering.points)
+
+    def _estimate(self, x: Floats, want: Want) -> tuple[Floats, Bits]:
+        is_own, curve = x is self._data.x, self._curve
+        ordering = self._data.rows.ordering if is_own else self._data.arrange(x)
+        if want is Want.COEFFICIENTS and isinstance(curve, InterpolatedLikelihood):
+            found = curve.direct.at(ordering.points)
+        else:
+            found = self._own if is_own else curve.at(ordering.points)
+        table = found.coefficients if want is Want.COEFFICIENTS else found.coefficients[:1]
+        return ordering.to_input(table.copy()), ordering.to_input(found.flags)
+
+    def _mean(self, eta: Floats) -> Floats:
+        return terms_at(self._family, np.ascontiguousarray(eta)).mean.copy()
+
+    @lazy
+    def fitted(self) -> Floats:
+        """The probability or mean at every input row, in input order. A dropped row has NaN."""
+        return read_only(self._mean(self._announced(None, Want.VALUE)[0]))
+
+    def predict(self, new: Any = None) -> Floats:
+        """The probability or mean at new points. `flags` says where the local polynomial was extended or penalised."""
+        return self.fitted.copy() if new is None else self._mean(self._announced(new, Want.VALUE)[0])
+
+    def derivative(self, new: Any = None) -> Floats:
+        """The slope of the probability or mean (per day, for dates), or [point, predictor] if there are several."""
+        slopes, eta = super().derivative(new), self._for(new, lambda x: self._estimate(x, Want.COEFFICIENTS)[0][0])
+        return np.asarray((slopes.T * terms_at(self._family, np.ascontiguousarray(eta)).variance).T)
+
+    # Statistics
+
+    @lazy
+    def _rows(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """The mean, variance, log-likelihood and leverage of each sorted row."""
+        (y, weights), ordering = self._sorted, self._data.rows.ordering
+        terms = terms_at(self._family, ordering.repeat(self._own.coefficients[0]).copy(), y)
+        leverage = ordering.repeat(self._curve.at(ordering.points, errors=True).leverage) * weights * terms.variance
+        return *terms, leverage.clip(max=1)
+
+    @property
+    def _leverages(self) -> Floats:
+        return self._data.rows.ordering.unsort(self._rows[3])
+
+    @property
+    def trace(self) -> float:
+        """The sum of the leverages: the effective number of parameters."""
+        return float(self._rows[3].sum())
+
+    @property
+    def df_residual(self) -> float:
+        """The rows less `trace`."""
+        return self.sample.rows - self.trace
+
+    @property
+    def deviance(self) -> float:
+        """Twice the log-likelihood's shortfall from that of a model that matches every row."""
+        y, weights = self._sorted
+        return 2 * float(np.sum(weights * (saturated(self._family, y) - self._rows[2])))
+
+    @lazy
+    def _scatter(self) -> tuple[Floats, Floats]:
+        """Each sorted row's squared residual, and what the family expects of it. One trial can show no excess."""
+        (y, weights), (mean, variance, _, leverage) = self._sorted, self._rows
+        expected = weights * variance * (1 - leverage) + 1e-300
+        if self._family == Family.POISSON:
+            return weights * (y - mean) ** 2, expected
+        return np.square(weights * (y - mean)) if np.any(y * (1 - y)) else expected, expected
+
+    @property
+    def sigma(self) -> float:
+        """The square root of the dispersion: 1 if y varies as much as its family says."""
+        return math.sqrt(self._scatter[0].sum() / self._scatter[1].sum())
+
+    @lazy
+    def _inflation(self) -> float:
+        return self._data.study.inflation if len(self.sample.axes) == 1 and self._counts.z.size > 2 else 1.0
+
+    @property
+    def _inference(self) -> NoReturn:
+        raise ValueError(f'that statistic belongs to family="gaussian", not "{self.family}"')
+
+    @property
+    def has_band(self) -> bool:
+        """Always true, as the family gives the noise."""
+        return True
+
+    @property
+    def band_method(self) -> str:
+        """The method that `interval` uses unless told otherwise."""
+        if self.selection and len(self.sample.axes) <= 3:
+            return "corrected"
+        return "classical" if self.name == "loess" else "sandwich"
+
+    @lazy
+    def _dispersed(self) -> Counts:
+        """With the dispersion around each point, which is never taken to be below the family's."""
+        (squares, expected), ordering = self._scatter, self._data.rows.ordering
+        if squares is expected:
+            return self._counts
+        pool = max(self.sample.rows / max(self.trace, 1), _POOL)
+        dispersion = np.maximum(ordering.nearby(squares, pool) / ordering.nearby(expected, pool).clip(1e-300), 1)
+        columns = self._counts.points.columns
+        return Counts(Points(ordering.points, np.concatenate([columns, dispersion * columns])), self._family)
+
+    def interval(self, new: Any = None, level: float = 0.95, kind: str = "confidence", method: str | None = None,
+                 weights: Any = None) -> Interval:  # fmt: skip
+        """A band at new points, or at every input row. It is built on the link scale, and so stays in range.
+
+        `kind` is "confidence" or "simultaneous". `method` is "classical" (the family's own noise), "sandwich" (also
+        overdispersion and serial correlation) or "corrected" (also smoothing bias, so that it covers the true curve).
+        """
+        level, kind = positive_number(level, "level", below=1), one_of(kind, "kind", KINDS)
+        method = self.band_method if method is None else one_of(method, "method", self._methods)
+        if kind == "prediction" or weights is not None:
+            raise ValueError(f'a {self.family} fit has bands for its mean only, so no kind="prediction" and no weights')
+        model = replace(self._model, degree=self.degree + (method == "corrected"))
+        model.check_size(len(self.sample.axes), 'use method="sandwich"')
+        curve = self._surface(self._counts if method == "classical" else self._dispersed, model)
+
+        def errors(queries: Floats) -> Floats:
+            found = curve.at(queries, errors=True)
+            return np.stack(
+                [
+                    found.coefficients[0],
+                    np.sqrt(found.variance.clip(0) * (1 if method == "classical" else self._inflation)),
+                ]
+            )
+
+        eta, (centre, se) = self._announced(new, Want.VALUE)[0], self._for(new, lambda x: self._at(x, errors))
+        margin = se * critical_value(level, _KNOWN, self._length(self.trace) if kind == "simultaneous" else 0.0)
+        lower, upper = corrected(eta, centre, margin, kind) if method == "corrected" else (eta - margin, eta + margin)
+        fit = terms_at(self._family, np.ascontiguousarray(eta))
+        with np.errstate(over="ignore"):
+            se = se * fit.variance
+        return Interval(fit.mean, se, self._mean(lower), self._mean(upper), level, kind, method)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LwrLikelihoodFit(LikelihoodFit, LwrFit):
+    pass
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LwrSurfaceLikelihoodFit(LikelihoodFit, LwrSurfaceFit):
+    pass
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LoessLikelihoodFit(LikelihoodFit, LoessFit):
+    pass

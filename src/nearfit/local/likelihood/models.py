@@ -1,0 +1,179 @@
+"""`lwr` and `loess` for any family, and how a local likelihood chooses its smoothing.
+
+A candidate is scored by the deviance of each row after one Newton step towards the fit without that row.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from nearfit.core.families import Family, saturated, terms_at
+from nearfit.core.lazy import fields_only
+from nearfit.core.selection import Score, Selection, halfway, select
+from nearfit.data.arrays import Floats
+from nearfit.data.options import is_auto, one_of
+from nearfit.data.sample import Sample
+from nearfit.local import models
+from nearfit.local.bandwidth import Bandwidth, Nearest
+from nearfit.local.engines.sums import Points
+from nearfit.local.likelihood.fit import LikelihoodFit, LoessLikelihoodFit, LwrLikelihoodFit, LwrSurfaceLikelihoodFit
+from nearfit.local.likelihood.smoother import Counts, LikelihoodSmoother
+from nearfit.local.loess.model import LoessFit, fit_loess
+from nearfit.local.models import LwrFit
+from nearfit.local.ordering import Scatter
+from nearfit.local.running import moving_sum
+from nearfit.local.tuning import default_neighbors, doublings, width
+
+FAMILIES = {family.name.lower(): family for family in Family}
+_MOST_ROWS = 2000  # on which the smoothing of several predictors is chosen
+_EVENTS = 1.0  # of the rarer class, for each term, in the narrowest window worth trying
+
+Fitted = TypeVar("Fitted", bound=LikelihoodFit)
+
+
+def _score(
+    family: Family, eta: Floats, leverage: Floats, y: Floats, weights: Floats, perfect: float, block: int = 0
+) -> Score:
+    """For rows or stretches, of which `block` are left out on each side. `perfect` is the saturated log-likelihood."""
+    fit = terms_at(family, np.ascontiguousarray(eta), y)
+    pull, gone = weights * (y - fit.mean), weights * fit.variance
+    trace = float(np.sum(gone * leverage))
+    if block:
+        pull, gone = moving_sum(pull, block), moving_sum(gone, block)
+    # A row that all but decides its own fit would be predicted wildly, and outvote all the others.
+    without = terms_at(family, eta - pull * leverage / (1 - gone * leverage).clip(0.2), y)
+    training, validation = (
+        2 * (perfect - float(np.sum(weights * each.loglik))) / weights.sum() for each in (fit, without)
+    )
+    return Score(training, validation, trace, max(validation - training, 0) / (2 * trace))
+
+
+def _perfect(fit: LikelihoodFit) -> float:
+    y, weights = fit._sorted
+    return float(np.sum(weights * saturated(fit._family, y)))
+
+
+def _least_share(fit: LikelihoodFit) -> float:
+    """Of the rows. Narrower windows would mostly hold one class, or no counts."""
+    weight, events = fit._counts.points.columns.sum(axis=1)
+    rarer = min(events, weight - events) if fit._family == Family.BINOMIAL else events
+    return min(_EVENTS * 2 * fit._terms / max(rarer, 1e-9), 1.0)
+
+
+def _choose_on_line(
+    fit: LikelihoodFit, parameter: str, ladder: list[float], window: Callable[[float, Floats], Bandwidth]
+) -> Selection:
+    """On large data the rows are pooled into narrow stretches, as they are for Gaussian errors."""
+    study, (y, weights), perfect = fit._data.study, fit._sorted, _perfect(fit)
+    bins, block = study.bins, study.correlation.block
+    pooled = np.add.reduceat([weights, weights * y], bins.starts, axis=1)
+    counts, sizes = Counts(Points(bins.x, pooled), fit._family), np.diff(bins.starts, append=y.size)
+    by_rows = not (study.pooled or block)
+
+    def score(value: float) -> Score:
+        found = LikelihoodSmoother(counts, window(value, bins.x), fit._model).at(bins.x, errors=True)
+        if by_rows:
+            return _score(
+                fit._family, *np.repeat([found.coefficients[0], found.leverage], sizes, axis=1), y, weights, perfect
+            )  # type: ignore[call-arg]
+        return _score(
+            fit._family, found.coefficients[0], found.leverage, pooled[1] / pooled[0], pooled[0], perfect, block
+        )
+
+    return select(parameter, ladder, score, study.method, 1.0, halfway)
+
+
+def _choose_on_surface(
+    fit: Fitted, parameter: str, ladder: list[float], candidate: Callable[[Fitted, float], Fitted]
+) -> tuple[Selection, float]:
+    """On some rows spread through the data. Also the factor by which all the rows call for a smaller bandwidth."""
+    size, small = fit.sample.rows, fit
+    if size > _MOST_ROWS:
+        rows = Scatter(fit._data.x).along_curve[(2 * np.arange(_MOST_ROWS) + 1) * size // (2 * _MOST_ROWS)]
+        small = fit._refitted(fit.sample.subset(rows))
+    ordering, perfect = small._data.rows.ordering, _perfect(small)
+
+    def score(value: float) -> Score:
+        found = candidate(small, value)._surface(small._counts, fit._model).at(ordering.points, errors=True)
+        eta, leverage = ordering.repeat(np.stack([found.coefficients[0], found.leverage]))
+        return _score(fit._family, eta, leverage, *small._sorted, perfect)
+
+    selection = select(parameter, ladder, score, "leaving out one row", 1.0, halfway)
+    power = 1 / (4 * (fit.degree // 2 + 1) + len(fit.sample.axes))
+    return selection, (small.sample.rows / size) ** power
+
+
+def _scaled(selection: Selection, factor: float) -> Selection:
+    return replace(selection, candidates=selection.candidates * factor, chosen=selection.chosen * factor)
+
+
+def _read_family(family: Any, robust: Any) -> Family:
+    found = FAMILIES[one_of(family, "family", FAMILIES)]
+    if found != Family.GAUSSIAN and robust not in (0, None):
+        raise ValueError(f'robust passes need family="gaussian": in a {family} model a rare outcome is no outlier')
+    return found
+
+
+def lwr(
+    sample: Sample, tau: Any, degree: Any, kernel: Any, robust: Any, neighbors: Any, family: Any = "gaussian"
+) -> LwrFit:
+    if (distribution := _read_family(family, robust)) == Family.GAUSSIAN:
+        return models.lwr(sample, tau, degree, kernel, robust, neighbors)
+    several = len(sample.axes) > 1
+    # Least squares finds how the bandwidths of several predictors compare. The likelihood then sets their size.
+    linear = replace(sample, y=np.log(sample.y + 0.5)) if distribution == Family.POISSON and is_auto(tau) else sample
+    plain = models.lwr(linear, 1.0 if is_auto(tau) and not several else tau, degree, kernel, 0, neighbors)
+    fields: dict[str, Any] = fields_only(plain) | {
+        "sample": sample,
+        "selection": None,
+        "_data": replace(plain._data, sample=sample),
+    }
+    fit: LwrLikelihoodFit = cast(Any, LwrSurfaceLikelihoodFit if several else LwrLikelihoodFit)(
+        **fields, _distribution=distribution
+    )
+    if not is_auto(tau) or fit._data.rows.ordering.points.shape[-1] < 2:
+        return fit
+    if several:
+        selection, narrowing = _choose_on_surface(
+            fit, "tau factor", doublings(1 / 2, 16), lambda small, factor: replace(small, tau=factor * fit.tau)
+        )
+        return replace(
+            fit, tau=fit.tau * selection.chosen * narrowing, selection=_scaled(selection, 1 / selection.chosen)
+        )
+    # A window needs a few of the rarer class, not just a few rows. Ties may hold those by themselves.
+    study, enough = fit._data.study, int(_least_share(fit) * fit._counts.z.size)
+    k = fit.neighbors or max(enough, 1 if study.mostly_tied else default_neighbors(fit.degree))
+    in_bins = max(round(k * study.bins.x.size / fit._counts.z.size), min(k, default_neighbors(fit.degree)))
+    selection = _choose_on_line(
+        fit, "tau", study.taus(in_bins, fit._model), lambda each, x: width(each, in_bins, fit._model, x)
+    )
+    return replace(fit, selection=selection, tau=selection.chosen, neighbors=k)
+
+
+def loess(sample: Sample, span: Any, degree: Any, robust: Any, surface: Any, normalize: Any, parametric: Any,
+          drop_square: Any, cell: Any, statistics: Any, family: Any = "gaussian") -> LoessFit:  # fmt: skip
+    options = surface, normalize, parametric, drop_square, cell, statistics
+    if (distribution := _read_family(family, robust)) == Family.GAUSSIAN:
+        return fit_loess(sample, span, degree, robust, *options)
+    plain = fit_loess(sample, 1.0 if is_auto(span) else span, degree, 0, *options)
+    fit = LoessLikelihoodFit(**fields_only(plain), _distribution=distribution)
+    if not is_auto(span) or fit._data.rows.ordering.points.shape[-1] < 2:
+        return fit
+    least = min(max(2 * _least_share(fit), 3 * fit._terms / min(sample.rows, _MOST_ROWS)), 1.0)
+    if len(sample.axes) > 1:
+        selection, narrowing = _choose_on_surface(
+            fit,
+            "span",
+            doublings(max(least, 0.03), 4.0),
+            lambda small, each: replace(small, span=each, surface="direct"),
+        )
+        selection = _scaled(selection, narrowing ** len(sample.axes) if selection.chosen < 1 else 1.0)
+    else:
+        x = fit._data.rows.ordering.x
+        least = max(least, 3 * fit._terms / fit._data.study.bins.x.size * (not fit._data.study.mostly_tied))
+        selection = _choose_on_line(
+            fit, "span", doublings(min(least, 1.0), 1.0), lambda each, _: Nearest(max(int(each * x.size + 1e-5), 1), x)
+        )
+    return replace(fit, selection=selection, span=selection.chosen)

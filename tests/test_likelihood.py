@@ -1,0 +1,303 @@
+"""`lwr` and `loess` with binomial and Poisson families, against the definition."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import optimize, special
+
+import nearfit as nf
+
+pytestmark = pytest.mark.filterwarnings("ignore:.* too few")
+
+ROWS = np.arange(60.0)
+KERNELS = {
+    "gaussian": lambda u: np.exp(-(u**2 - u.min() ** 2) / 2),
+    "tricube": lambda u: (1 - u**3).clip(0) ** 3,
+    "epanechnikov": lambda u: (1 - u**2).clip(0),
+}
+DESIGNS = {
+    "normal": lambda random, shape: random.normal(size=shape),
+    "skewed": lambda random, shape: random.lognormal(0, 0.7, shape),
+    "clustered": lambda random, shape: random.integers(-4, 5, shape) / 2 + 0.05 * random.normal(size=shape),
+    "tied": lambda random, shape: random.normal(size=shape).round(1),
+    "correlated": lambda random, shape: random.normal(size=(shape[0], 1)) + 0.3 * random.normal(size=shape),
+}
+
+
+def mean_and_variance(family, eta):
+    return (
+        (special.expit(eta), special.expit(eta) * special.expit(-eta)) if family == "binomial" else (np.exp(eta),) * 2
+    )
+
+
+def by_definition(x, y, w, query, kernel, degree, family):
+    """θ about the query, the variance of its intercept, and the strength of Firth's penalty."""
+    offsets, used = x - query, kernel > 1e-40
+    powers = [
+        each
+        for order in range(degree + 1)
+        for each in itertools.combinations_with_replacement(range(query.size), order)
+    ]
+    design, y, kernel = np.array([offsets[used][:, each].prod(axis=1) for each in powers]).T, y[used], kernel[used]
+    weights = kernel * w[used]
+
+    def at(theta, strength):
+        eta = (design @ theta).clip(-700, 300)
+        mean, variance = mean_and_variance(family, eta)
+        information = design.T * (weights * variance) @ design
+        objective = weights @ (y * eta - (np.logaddexp(0, eta) if family == "binomial" else mean))
+        slope = weights * (y - mean)
+        if strength:
+            leverages = weights * variance * np.sum(design @ np.linalg.pinv(information) * design, axis=1)
+            objective += strength * np.linalg.slogdet(information)[1] / 2
+            slope += strength * leverages * (0.5 - mean * (family == "binomial"))
+        return objective, slope @ design, information, variance
+
+    def climb(strength):
+        theta = np.zeros(len(powers))
+        for _ in range(300):
+            objective, gradient, information, _ = at(theta, strength)
+            step = np.linalg.lstsq(information, gradient, rcond=1e-15)[0]
+            while not at(theta + step, strength)[0] >= objective - 1e-13 * abs(objective):
+                step /= 2
+            theta += step
+            if np.abs(step).max() < 1e-7:
+                break
+        polished = optimize.root(lambda each: at(each, strength)[1], theta, tol=1e-14).x
+        return polished if abs(polished[0] - theta[0]) < 1e-3 else theta
+
+    theta = climb(0)
+    if strength := max(1 - at(theta, 0)[2][0, 0], 0):
+        theta = climb(strength)
+    _, _, information, variance = at(theta, 0)
+    return theta, np.sum(kernel * weights * variance * (design @ np.linalg.inv(information)[0]) ** 2), strength
+
+
+def draw(family, eta, random, trials=1):
+    mean = mean_and_variance(family, eta)[0]
+    return random.binomial(trials, mean) / trials if family == "binomial" else random.poisson(mean) * 1.0
+
+
+def test_ordinary_windows():
+    y = np.arange(60) * 7 % 10 < 2 + ROWS / 10
+    fit = nf.loess(ROWS, y, family="binomial", degree=1, surface="direct", span=0.5)
+    assert_allclose(fit.fitted[[0, 30, 59]], [0.3330852193, 0.5491059732, 0.8185313838], atol=5e-9)
+    assert fit.classify([0, 59]).tolist() == [False, True]
+
+
+def test_windows_of_one_class():
+    y = (ROWS >= 30) ^ np.isin(ROWS, [27, 32])
+    fit = nf.loess(ROWS, y, family="binomial", degree=1, surface="direct", span=0.25)
+    assert_allclose(fit.fitted[[29, 30, 5, 55]], [0.446209399, 0.553790601, 0.083077692, 0.920609150], atol=1e-8)
+    assert_allclose(fit.fitted[21:24], [0.1026, 0.0965, 0.0809], atol=5e-5)
+    assert (fit.flags()[[5, 29, 30, 55]] & nf.Flag.FIRTH).tolist() == [32, 0, 0, 32]
+    assert np.abs(np.diff(fit.predict(np.linspace(15, 45, 3001)))).max() < 0.005
+    assert "Firth's penalty" in fit.summary()
+
+
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from(list(DESIGNS)),
+    st.sampled_from(list(KERNELS)),
+    st.sampled_from(["binomial", "poisson"]),
+    st.sampled_from([(300, 1), (6000, 1), (900, 2), (900, 3)]),
+    st.integers(0, 2),
+    st.sampled_from([1, 4]),
+)
+def test_every_window_is_as_defined(seed, design, kernel, family, shape, degree, slope):
+    random = np.random.default_rng(seed)
+    x, w = DESIGNS[design](random, shape), random.integers(1, 4, shape[0])
+    y, tau = draw(family, slope * np.sin(2 * x[:, 0]) - 1, random, w), random.uniform(0.3, 1, shape[1]) * shape[1]
+    tau *= 0.5 if kernel == "gaussian" else 1.5
+    fit = nf.lwr(x, y, tau=tau, degree=degree, kernel=kernel, family=family, weights=w)
+    rows = np.argsort(x[:, 0])[np.linspace(0, shape[0] - 1, 7).astype(int)]
+    coefficients, band, flags = fit.local_coef(x[rows]), fit.interval(x[rows], method="classical"), fit.flags(x[rows])
+    for k in np.flatnonzero(~flags & nf.Flag.LOWER_DEGREE):
+        weights = KERNELS[kernel](np.linalg.norm((x - x[rows[k]]) / tau, axis=1))
+        theta, variance, strength = by_definition(x, y, w, x[rows[k]], weights, degree, family)
+        mean, slope = mean_and_variance(family, theta[0])
+        assert bool(flags[k] & nf.Flag.FIRTH) == bool(strength)
+        if not strength:  # with the penalty there can be several peaks, of which another search may find another
+            assert_allclose([band.fit[k], fit.fitted[rows[k]]], mean, rtol=1e-7, atol=1e-7)
+            assert_allclose([band.se[k], *coefficients[k]], [slope * np.sqrt(variance), *theta], rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize(
+    ("kernel", "tau", "degree"), [("gaussian", 0.05, 0), *(("tricube", 0.15, each) for each in range(3))]
+)
+def test_the_penalty_fades_in_as_information_runs_out(family, kernel, tau, degree):
+    x = np.linspace(0, 1, 4000)
+    y = draw(family, 2 - 20 * x, np.random.default_rng(0))
+    fit, strengths = nf.lwr(x, y, tau=tau, kernel=kernel, family=family, degree=degree), []
+    for row in range(1100, 4000, 150):
+        weights = KERNELS[kernel](np.abs(x - x[row]) / tau)
+        theta, _, strength = by_definition(x[:, None], y, np.ones(4000), x[row, None], weights, degree, family)
+        assert fit.fitted[row] == pytest.approx(mean_and_variance(family, theta[0])[0], rel=1e-6)
+        strengths.append(strength)
+    assert min(strengths) == 0
+    assert max(strengths) > 0.99
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda *data, **options: nf.lwr(*data, tau=1e6, **options),
+        lambda *data, **options: nf.loess(*data, span=1e9, degree=1, **options),
+    ],
+)
+def test_a_vast_window_is_the_global_fit(family, model):
+    sm = pytest.importorskip("statsmodels.api")
+    x = np.random.default_rng(0).normal(size=(500, 2))
+    y = draw(family, x @ [1, -0.5], np.random.default_rng(1))
+    theirs = sm.GLM(y, sm.add_constant(x), getattr(sm.families, family.title())()).fit(tol=1e-12)
+    fit = model(x, y, family=family)
+    assert_allclose([*fit.fitted, fit.deviance], [*theirs.mu, theirs.deviance], rtol=1e-6)
+    assert_allclose(
+        fit.derivative(x[:3]), np.outer(theirs.family.variance(theirs.mu[:3]), theirs.params[1:]), rtol=1e-6
+    )
+    if fit.name == "lwr":
+        band, frame = fit.interval(method="classical"), theirs.get_prediction().summary_frame()
+        assert_allclose([band.se, band.lower, band.upper], frame.iloc[:, 1:].T, rtol=1e-5)
+        assert fit.trace == pytest.approx(3)
+
+
+@pytest.mark.parametrize("predictors", [1, 2])
+def test_the_interpolated_surface_follows_the_direct_one(predictors):
+    x = np.random.default_rng(0).uniform(-2, 2, (2000, predictors))
+    y = draw("binomial", np.sin(2 * x).sum(axis=1), np.random.default_rng(1))
+    one, other = (
+        nf.loess(x, y, span=0.4, family="binomial", surface=each).interval(x[:300])
+        for each in ("interpolate", "direct")
+    )
+    assert np.mean(np.abs(one.fit - other.fit)) < np.mean(other.se) / 2
+    assert np.mean(np.abs(one.se / other.se - 1)) < 0.05
+
+
+def test_the_default_band_covers_the_true_probability():
+    covered = []
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        x = random.uniform(-2, 2, 2000)
+        band, truth = (
+            nf.lwr(x, draw("binomial", 2 * np.sin(2 * x), random), family="binomial").interval(),
+            special.expit(2 * np.sin(2 * x)),
+        )
+        assert np.all((band.lower > 0) & (band.lower <= band.fit) & (band.fit <= band.upper) & (band.upper < 1))
+        covered.append(np.mean((band.lower < truth) & (truth < band.upper)))
+    assert 0.92 < np.mean(covered) < 0.98
+
+
+def test_the_sandwich_allows_for_overdispersed_counts():
+    random = np.random.default_rng(0)
+    fit = nf.lwr(random.uniform(size=3000), random.negative_binomial(2, 1 / 9, 3000), tau=0.2, family="poisson")
+    assert_allclose([fit.sigma, *fit.interval([0.5]).se / fit.interval([0.5], method="classical").se], 3, rtol=0.07)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize(
+    ("model", "parameter", "given"), [(nf.lwr, "tau", [0.1, 0.2, 0.4, 0.8]), (nf.loess, "span", [0.1, 0.2, 0.4, 0.8])]
+)
+@pytest.mark.parametrize("shape", [(1500, 1), (20_000, 1), (1200, 2)])
+def test_automatic_smoothing_is_near_the_best(family, model, parameter, given, shape):
+    random = np.random.default_rng(1)
+    x = random.uniform(-2, 2, shape)
+    eta = 1.5 * np.sin(2 * x[:, 0]) - 0.5
+    y, truth = draw(family, eta, random), mean_and_variance(family, eta[:500])[0]
+    errors = [
+        np.mean((model(x, y, family=family, **{parameter: each}).predict(x[:500]) - truth) ** 2)
+        for each in ("auto", *given)
+    ]
+    assert errors[0] < 1.6 * min(errors)
+
+
+def test_doses_with_many_trials_keep_their_own_shares():
+    dose = np.repeat([0.0, 1, 2, 4, 8], 400)
+    y = np.arange(2000) % 400 < np.repeat([20, 300, 80, 380, 200], 400)
+    assert_allclose(
+        nf.lwr(dose, y, family="binomial").predict([0, 1, 2, 4, 8]), [0.05, 0.75, 0.2, 0.95, 0.5], atol=0.03
+    )
+
+
+@pytest.mark.parametrize("model", [nf.lwr, nf.loess])
+@pytest.mark.parametrize(
+    ("x", "y"),
+    [
+        (ROWS, ROWS > 30),
+        (ROWS, ROWS == 7),
+        (0 * ROWS, ROWS % 3 == 0),
+        (ROWS // 30, ROWS % 3 == 0),
+        (np.c_[ROWS, 0 * ROWS], ROWS % 7 < 3),
+        (np.r_[ROWS[1:], 1e9], ROWS % 7 < 3),
+        (ROWS[:2], ROWS[:2]),
+    ],
+)
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_hard_data_give_finite_answers(model, x, y, family):
+    fit = model(x, y, family=family)
+    band = fit.interval()
+    assert np.isfinite([band.fit, band.se, band.lower, band.upper]).all()
+    assert np.all((band.fit >= 0) & (band.fit <= (1 if family == "binomial" else 2)))
+    assert np.isfinite(fit.predict(x + 1e6)).all()
+    assert (fit.flags(x + 1e10) & nf.Flag.OUTSIDE).all()
+    assert family in fit.summary().lower()
+
+
+def test_all_counts_zero():
+    fit = nf.lwr(ROWS, 0 * ROWS, tau=10, family="poisson")
+    assert np.all((fit.fitted > 0) & (fit.fitted < 0.2) & (fit.flags() == nf.Flag.FIRTH))
+
+
+@given(st.integers(0, 10**6), st.integers(-150, 150), st.sampled_from(["binomial", "poisson"]))
+def test_units_order_and_grouping_change_nothing(seed, exponent, family):
+    random = np.random.default_rng(seed)
+    x, counts = random.normal(size=80), random.integers(0, 4, 80)
+    y, order, scale = draw(family, x, random), random.permutation(np.repeat(np.arange(80), counts)), 10.0**exponent
+    repeated = nf.lwr((9 - x[order]) * scale, y[order], tau=0.8 * scale, family=family)
+    assert_allclose(repeated.fitted, nf.lwr(x, y, tau=0.8, weights=counts, family=family).fitted[order], atol=1e-6)
+
+
+def test_threads_change_no_bit(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(3000, 2))
+    y, results = draw("binomial", x[:, 0], np.random.default_rng(1)), []
+    for threads in "13":
+        monkeypatch.setenv("NEARFIT_THREADS", threads)
+        fits = (
+            nf.lwr(x[:, 0], y, family="binomial"),
+            nf.loess(x[:, 0], y, family="binomial", surface="direct"),
+            nf.loess(x, y, family="binomial"),
+        )
+        results.append([fit.interval().upper for fit in fits])
+    assert_array_equal(*results)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (
+            lambda: nf.lwr(ROWS, ROWS - 2, family="poisson"),
+            "y must hold counts, but has 2 negative values, the first at row 0",
+        ),
+        (lambda: nf.loess(ROWS, ROWS, family="binomial"), "two classes"),
+        (lambda: nf.loess(ROWS, ROWS, family="poisson", robust=3), "robust passes need"),
+        (lambda: nf.lwr(ROWS, ROWS, family="gamma"), "family must be one of"),
+        (lambda: nf.lwr(ROWS, ROWS, family="poisson").interval(kind="prediction"), "for its mean only"),
+        (lambda: nf.loess(ROWS, ROWS, family="poisson").enp, 'belongs to family="gaussian"'),
+        (
+            lambda: (
+                nf.lwr(
+                    np.random.default_rng(0).normal(size=(400_000, 2)), np.arange(400_000) % 2, tau=1, family="binomial"
+                ).fitted
+            ),
+            "too long; use loess",
+        ),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
