@@ -5,6 +5,7 @@ The examples of a column show which layouts it uses, and DuckDB's `strptime` rea
 
 import calendar
 import datetime as dt
+import functools
 import re
 from collections import Counter
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from nearfit.cli.source import Reading
 from nearfit.cli.spellings import tidy, where
 
 _MOST_LAYOUTS = 60
+_ZEROS = str.maketrans("123456789", "0" * 9)
 _WORDS = (
     {"sept": "%bt"}
     | {name.lower(): "%B" for name in calendar.month_name}
@@ -106,7 +108,9 @@ def _by_layouts(text: str, layouts: list[_Layout], digits: str) -> Reading:
 
 def dates(text: str, examples: list[str], order: str) -> list[Reading]:
     """`order` is "plain", for dates that show their own, or "day-first", "month-first" or "year-first"."""
-    counts = Counter(filter(None, (_layout(example, order) for example in examples)))
+    # Only in a time can a digit's value matter, as part of an offset. Dates without one share a few shapes.
+    zeroed = (example if ":" in example else example.translate(_ZEROS) for example in examples)
+    counts = Counter(filter(None, map(functools.cache(functools.partial(_layout, order=order)), zeroed)))
     layouts = [layout for layout, _ in counts.most_common(_MOST_LAYOUTS)]
     # A time without a zone has no place among times with one.
     kinds = ([layout for layout in layouts if (layout.offset is None) == naive] for naive in (True, False))
