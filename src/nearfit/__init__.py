@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from nearfit.local.fit import LocalFit
     from nearfit.parametric.fit import GlobalFit
     from nearfit.parametric.separation import SeparationError
+    from nearfit.workflows.calibration import Calibration, calibration
     from nearfit.workflows.groups import Groups
     from nearfit.workflows.saving import load
 
 __version__ = "0.1.0"
 __all__ = [
+    "Calibration",
     "Fit",
     "Flag",
     "GlobalFit",
@@ -28,6 +30,7 @@ __all__ = [
     "SeparationError",
     "Table",
     "anova",
+    "calibration",
     "compare",
     "linear",
     "load",
@@ -41,6 +44,8 @@ __all__ = [
 
 # Names are imported on first use, so that `import nearfit` and `nearfit --help` do not wait for Numba.
 _HOMES = {
+    "Calibration": "workflows.calibration",
+    "calibration": "workflows.calibration",
     "Fit": "core.fit",
     "Flag": "local.engines.sums",
     "GlobalFit": "parametric.fit",

@@ -6,7 +6,7 @@ import json
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -171,7 +171,9 @@ class Job:
             if self.save:
                 fitted.save(drafts["--save"])
             if self.report:
-                fitted.report(drafts["--report"])
+                from nearfit.report.page import write_page
+
+                write_page(fitted, drafts["--report"], Band(self.level) if self.band == "none" else self._band)
             if self.plot:
                 from matplotlib.figure import Figure
 
@@ -189,6 +191,20 @@ class Job:
         else:
             print(in_options(str(text())), file=sys.stderr if output_is_taken else sys.stdout)
 
+    def _finish(
+        self,
+        facts: Any,
+        text: Callable[[], Any],
+        table: list[Column] | None,
+        draw: Callable[[Any], Any],
+        fitted: Any = None,
+    ) -> None:
+        """Without --out, the table goes into the JSON or to standard output."""
+        if table and self.as_json and not self.out:
+            facts["points"], table = {column.name: as_list(column) for column in table}, None
+        self._write(table, draw, fitted)
+        self._print(facts, text, table is not None and self.out in (None, STANDARD_OUTPUT))
+
     @property
     def _band(self) -> Band:
         return Band(self.level, self.band, None if self.method == "profile" else self.method)
@@ -200,7 +216,7 @@ class Job:
 
     def _results(self, fitted: Fit | Groups, points: list[Column], weights: Column | None = None) -> list[Column]:
         fits = fitted.values() if isinstance(fitted, Groups) else [fitted]
-        if any(not fit.has_band and fit.name != "perceptron" for fit in fits):
+        if self.band != "none" and any(not fit.has_band and fit.name != "perceptron" for fit in fits):
             note("the fit leaves no residual degrees of freedom, so se, lower and upper are left empty")
         given = read_numbers(weights, "weights") if weights and self.band == "prediction" else None
         return results(fitted, points, self._band, None if given is None else np.where(given > 0, given, 1.0))
@@ -225,13 +241,8 @@ class Job:
                 )
             elif self.out:
                 table = self._results(fitted, rows, data["weights"])
-            if table and self.as_json and not self.out:
-                facts["points"], table = {column.name: as_list(column) for column in table}, None
-            self._write(table, lambda ax: self._draw(fitted, ax), fitted)
             summary: Any = summarise_groups if isinstance(fitted, Groups) else summarise
-            self._print(
-                facts, lambda: summary(fitted, facts), table is not None and self.out in (None, STANDARD_OUTPUT)
-            )
+            self._finish(facts, lambda: summary(fitted, facts), table, lambda ax: self._draw(fitted, ax), fitted)
 
     def predict(self) -> None:
         from nearfit.workflows.saving import load
@@ -243,6 +254,22 @@ class Job:
             if self.as_json:
                 self._print({column.name: as_list(column) for column in table}, str, False)
 
+    def calibration(self, score: str, outcome: str, trials: str | None, points: int | None) -> None:
+        from nearfit.report.calibration import calibration_facts
+        from nearfit.workflows.calibration import calibration
+
+        with self._running():
+            data, (scores,) = replace(self, x=[score], y=outcome, weights=trials)._data("outcome")
+            result = calibration(scores, data["y"], weights=data["weights"], missing="drop")
+            if result.sample.dropped:
+                note(f"left {count(result.sample.dropped, 'row')} with empty cells out")
+            facts, table = calibration_facts(result), None
+            if points or self.out:
+                at = Column(scores.name, np.linspace(*result.sample.limits[0], points)) if points else scores
+                band = result.interval(at if points else None, self.level)
+                table = [at, *(Column(name, getattr(band, name)) for name in ("fit", "se", "lower", "upper"))]
+            self._finish(facts, result.summary, table, lambda ax: result.plot(ax, self.level))
+
     def compare(self) -> None:
         from nearfit.cli.contenders import contenders
         from nearfit.workflows.compare import compare
@@ -253,6 +280,10 @@ class Job:
                 note(f"left {count(dropped, 'row')} with empty cells out of the fits")
             ranking = compare(*fits)
             table = [read_column(values, name, "always") for name, values in ranking.items()] if self.out else None
-            self._write(table, ranking.plot, ranking.best)
-            facts = {"loss": ranking.loss, "method": ranking.method, **ranking}
-            self._print(facts, lambda: ranking, self.out == STANDARD_OUTPUT)
+            self._finish(
+                {"loss": ranking.loss, "method": ranking.method, **ranking},
+                lambda: ranking,
+                table,
+                ranking.plot,
+                ranking.best,
+            )

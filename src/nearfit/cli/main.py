@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import io
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -22,6 +23,7 @@ Ridge = Annotated[str, Option(help="The penalty on standardised coefficients: a 
 Collinear = Annotated[Literal["raise", "drop"], Option(help="What to do with a term that depends on others.")]
 Standardize = Annotated[bool, Option(help="Apply the rule to standardised columns.")]
 Seed = Annotated[int, Option(help="For the order of the rows.")]
+Level = Annotated[float, Option(help="The band's coverage.")]
 File = Annotated[Path, Argument(help="A CSV, Parquet or Excel file, or - for CSV on standard input.")]
 
 # Commands are put together from sets of options, each written as the signature of an empty function.
@@ -38,6 +40,12 @@ def _data(
         str | None, Option(metavar="COLUMN", help="Each row's precision, or its number of trials.")
     ] = None,
 ) -> None: ...
+
+
+def _file(file: File) -> None: ...
+
+
+def _level(level: Level = 0.95) -> None: ...
 
 
 def _saved(model: Annotated[Path, Argument(help="A file that --save wrote.")], file: File) -> None: ...
@@ -68,9 +76,10 @@ def _keeping(
 
 
 def _band(
-    level: Annotated[float, Option(help="The band's coverage.")] = 0.95,
+    level: Level = 0.95,
     band: Annotated[
-        Literal["confidence", "prediction", "simultaneous"], Option(help="What the band covers.")
+        Literal["confidence", "prediction", "simultaneous", "none"],
+        Option(help="What the band covers. none is quickest, and shortens a local fit's summary."),
     ] = "confidence",
     method: Annotated[
         Literal["classical", "sandwich", "corrected", "profile"] | None,
@@ -237,6 +246,19 @@ def compare() -> None:
     """Try the global and local models that suit y, and rank them. --save and --report take the best."""
 
 
+@_command(_file, _table, _picture, _level)
+def calibration(
+    score: Annotated[str, Option("-x", metavar="COLUMN", help="The predicted probabilities.")],
+    outcome: Annotated[str, Option("-y", metavar="COLUMN", help="Two labels, or shares of successes.")],
+    trials: Annotated[str | None, Option("--weights", metavar="COLUMN", help="Each row's number of trials.")] = None,
+    points: Annotated[
+        int | None, Option("--grid", min=2, max=10**6, metavar="N", help="Give the curve at N scores.")
+    ] = None,
+) -> dict[str, Any]:
+    """How well predicted probabilities match what happened."""
+    return locals()
+
+
 @_command(_saved, _table, _band)
 def predict() -> None:
     """Apply a saved model to the rows of a file."""
@@ -258,6 +280,8 @@ def _top(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a name's letters, or R²
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (ValueError, OSError) as problem:

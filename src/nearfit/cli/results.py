@@ -64,6 +64,8 @@ def grid(fitted: Fit | Groups, size: int) -> list[Column]:
 
 def _at(fit: Any, points: list[Column], band: Band, weights: Floats | None) -> list[Any]:
     """The fit, se, bounds and flags."""
+    if band.kind == "none":
+        return [fit.predict(points), np.nan, np.nan, np.nan, 0]
     flags = fit.flags(points) if isinstance(fit, LocalFit) else 0
     if not fit.has_band:
         return [fit.predict(points), np.nan, np.nan, np.nan, flags]
@@ -82,13 +84,15 @@ def results(fitted: Fit | Groups, points: list[Column], band: Band, weights: Flo
     else:
         first, (*numbers, flags) = fitted, np.broadcast_arrays(*_at(fitted, points, band, weights))
     columns = [column._replace(name=column.name + "_x" * (column.name.lower() in _RESULTS)) for column in points]
-    columns += map(Column, _RESULTS, numbers[: 1 if first.name == "perceptron" else 4])
+    columns += map(Column, _RESULTS, numbers[: 1 if first.name == "perceptron" or band.kind == "none" else 4])
     if first.sample.labels is not None:
         columns.append(read_column(fitted.classify(points), "class", "always"))
         if first.sample.labels.dtype != object and columns[-1].values.dtype.kind == "f":  # None has made them floats
             unknown = np.isnan(columns[-1].values)
             columns[-1] = Column("class", np.nan_to_num(columns[-1].values).astype(first.sample.labels.dtype), unknown)
-    return columns + [Column("flags", flags, flags == 0, labels=_FLAG_NAMES)] * isinstance(first, LocalFit)
+    return columns + [Column("flags", flags, flags == 0, labels=_FLAG_NAMES)] * (
+        isinstance(first, LocalFit) and band.kind != "none"
+    )
 
 
 def as_list(column: Column) -> list[Any]:

@@ -198,7 +198,11 @@ class Fit(ABC):
 
     def __repr__(self) -> str:
         settings = ", ".join(
-            f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value!r}"
+            f"{name}={value:.4g}"
+            if isinstance(value, float)
+            else f"{name}=({', '.join(format(each, '.4g') for each in value)})"
+            if isinstance(value, tuple)
+            else f"{name}={value!r}"
             for name, value in self.settings.items()
         )
         return f"<{self.name} fit of {self.sample.described}, {count(self.sample.rows, 'row')}: {settings}>"

@@ -21,6 +21,7 @@ from nearfit.local.prepared import Prepared, Several
 from nearfit.local.robust import read_passes, reweighted
 from nearfit.local.several.tuning import choose_bandwidths, clearly_better
 from nearfit.local.smoother import Rows, Smoother
+from nearfit.local.solve import Want
 from nearfit.local.tuning import Study, default_neighbors, width, without_outliers
 
 # R's lowess gives no weight to rows beyond 0.999 of the radius.
@@ -88,6 +89,25 @@ class LwrSurfaceFit(LwrFit):
     @lazy
     def _unsorted(self) -> None:
         return None
+
+    def derivative(self, new: Any = None) -> Floats:
+        """[point, predictor]: the slopes of each point's polynomial or, with automatic bandwidths, of the surface.
+
+        Those leave a window wide along a predictor that acts linearly. If that one interacts with another, a plane's
+        slope in the other is its average over the window, and not the slope at the query.
+        """
+        if not (self.selection and self.degree == 1):
+            return super().derivative(new)
+        steps = 0.01 * np.minimum(self.tau, self._data.scales)
+
+        def differences(x: Floats) -> Floats:
+            shifts = np.diag(steps / self._data.scales)[:, :, None]
+            above, below = (
+                [self._estimate(x + side * shift, Want.VALUE)[0][0] for shift in shifts] for side in (1, -1)
+            )
+            return np.asarray(np.subtract(above, below) / (2 * steps[:, None]))
+
+        return self._for(new, differences).T
 
     def _tuned_to(self, rows: Rows) -> "LwrSurfaceFit":
         scales = self._data.scales

@@ -129,6 +129,10 @@ class GlobalFit(Fit):
         """The fit at new points, or at every input row."""
         return self.sample.apply(lambda x: self._mean(self._eta(x)), new)
 
+    def linear_predictor(self, new: Any = None) -> Floats:
+        """θᵀx, which in a logistic fit is the log-odds."""
+        return self.sample.apply(lambda x: self._eta(x) * self._unit, new)
+
     @property
     def _weights(self) -> Floats | float:
         return 1.0 if self.sample.weights is None else self.sample.weights

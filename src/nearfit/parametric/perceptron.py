@@ -28,7 +28,7 @@ from nearfit.core.lanes import (
 )
 from nearfit.core.lazy import lazy
 from nearfit.core.threads import blocks, in_parallel
-from nearfit.data.arrays import Floats, Indices, Mask
+from nearfit.data.arrays import Floats, Indices
 from nearfit.data.options import positive_number, true_or_false, whole_number
 from nearfit.data.sample import Each, Sample, count
 from nearfit.data.scale import binary_unit, subsample
@@ -118,7 +118,7 @@ def _learn(rows: Floats, y: Floats, steps: Floats, order: Indices, start: int, s
 
 
 @kernel
-def _classify(rows: Floats, centre: Floats, candidates: Floats, classes: Mask) -> None:
+def _activate(rows: Floats, centre: Floats, candidates: Floats, results: Floats) -> None:
     """[candidate, row]"""
     keep_loops_rolled()
     for i in range(0, len(rows), 4):
@@ -126,12 +126,12 @@ def _classify(rows: Floats, centre: Floats, candidates: Floats, classes: Mask) -
         for candidate in range(len(candidates)):
             activations = _activations(rows, four, centre, candidates[candidate])
             for k in range(4):
-                classes[candidate, np.uint64(four[k])] = activations[k] >= 0
+                results[candidate, np.uint64(four[k])] = activations[k]
 
 
-def _classes(rows: Floats, centre: Floats, candidates: Floats) -> Mask:
-    _classify(rows, centre, candidates, classes := np.empty((len(candidates), len(rows)), np.bool_))
-    return classes
+def _activated(rows: Floats, centre: Floats, candidates: Floats) -> Floats:
+    _activate(rows, centre, candidates, results := np.empty((len(candidates), len(rows))))
+    return results
 
 
 class Rule(NamedTuple):
@@ -182,9 +182,11 @@ class PerceptronFit(Fit):
         """The number of training rows on the wrong side."""
         return int(np.count_nonzero(self.sample.counted(self.residuals)))
 
-    def _predicted(self, x: Floats) -> Floats:
+    def _linear(self, x: Floats) -> Floats:
         rows = np.ascontiguousarray(x.T)
-        parts = in_parallel(lambda part: _classes(rows[part], self._centre, self._weights[None])[0], _pieces(rows, 16))
+        parts = in_parallel(
+            lambda part: _activated(rows[part], self._centre, self._weights[None])[0], _pieces(rows, 16)
+        )
         return np.concatenate([np.empty(0), *parts])
 
     @lazy
@@ -194,7 +196,11 @@ class PerceptronFit(Fit):
 
     def predict(self, new: Any = None) -> Floats:
         """h(x), which is 0 or 1, at new points or at every input row."""
-        return self.sample.apply(self._predicted, new)
+        return self.sample.apply(lambda x: np.where(self._linear(x) >= 0, 1.0, 0.0), new)
+
+    def linear_predictor(self, new: Any = None) -> Floats:
+        """θᵀx."""
+        return self.sample.apply(self._linear, new)
 
 
 def padded(values: Floats) -> Floats:
@@ -280,7 +286,7 @@ class _Learner:
         seen, steps, self.unscored = np.concatenate(self.unscored), self.steps, self.unscored[:1]
 
         def errors_in(part: slice) -> list[Any]:
-            wrong = _classes(self.rows[part], self.state[_CENTRE], seen) != (self.sample.y[part] > 0)
+            wrong = (_activated(self.rows[part], self.state[_CENTRE], seen) >= 0) != (self.sample.y[part] > 0)
             return [np.count_nonzero(each) if steps.size == 1 else steps[part][each].sum() for each in wrong]
 
         if len(seen):

@@ -40,7 +40,7 @@ def draw_band(ax: Axes, along: Any, lower: Floats, upper: Floats, label: str) ->
 
 def draw_fit(fit: Any, ax: Axes, band: Band | None) -> None:
     axis, grid, y = fit.sample.source.axes[0], _grid(fit, fit.sample.source), fit.sample.y
-    interval = fit.interval(fit.sample.at(grid[None]), *band) if band and fit.has_band else None
+    interval = fit.interval(fit.sample.at(grid[None]), *band) if band and band.kind != "none" and fit.has_band else None
     curve = interval.fit if interval else fit.predict(fit.sample.at(grid[None]))
     draw_rows(ax, axis, fit.sample.source.x[0], y, curve)
     name = f"lwr, tau {axis.describe(fit.tau)}" if fit.name == "lwr" and not fit.sample.formula else label(fit)

@@ -27,6 +27,9 @@ def _two_errors(ax: Axes, along: Floats, training: Floats, validation: Floats, m
 def _logarithmic(ax: Axes) -> None:
     ax.set_xscale("log")
     ax.xaxis.set_major_formatter(ticker.FormatStrFormatter("%g"))
+    ax.xaxis.set_minor_formatter(ticker.NullFormatter())
+    if (span := ax.get_xlim())[1] < 30 * span[0]:
+        ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
 
 
 def draw_selection(fit: Fit, ax: Axes) -> None:

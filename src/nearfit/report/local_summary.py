@@ -39,11 +39,11 @@ def local_facts(fit: LocalFit) -> Facts:
 
 def local_lines(fit: LocalFit, facts: Facts) -> dict[str, str]:
     axis, lines = fit.sample.axes[0], {"model": f"degree {fit.degree}, {fit.kernel} kernel"}
-    if "deviance" in facts:
+    if fit.family != "gaussian":
         lines["model"] += f", {'binomial log-odds' if fit.family == 'binomial' else 'Poisson log-mean'}"
     if fit.robust:
         lines["model"] += f", {fit.robust} robust pass{'es' * (fit.robust > 1)}"
-        lines["model"] += f", which left {count(facts['rejected'], 'row')} no weight"
+        lines["model"] += "" if facts["brief"] else f", which left {count(facts['rejected'], 'row')} no weight"
     if "tau" in facts:
         pairs = zip(fit.sample.axes, np.ravel(facts["tau"]), strict=True)
         lines["tau"] = ", ".join(
@@ -61,6 +61,8 @@ def local_lines(fit: LocalFit, facts: Facts) -> dict[str, str]:
         lines["surface"] = facts["surface"] + f", with {facts['statistics']} statistics" * ("enp" in facts)
     if selection := facts["selection"]:
         lines["chosen by"] = selection_line(selection, _AT_ENDS)
+    if facts["brief"]:
+        return lines
     lines["trace"] = f"{facts['trace']:,.1f} effective parameters"
     if "enp" in facts:
         lines["trace"] += f"; R's equivalent number is {facts['enp']:,.2f}"

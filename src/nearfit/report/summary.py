@@ -12,7 +12,7 @@ from nearfit.data.sample import count
 from nearfit.local.fit import LocalFit
 from nearfit.report.global_summary import global_facts, global_lines, global_tables
 from nearfit.report.local_summary import local_facts, local_lines
-from nearfit.report.words import Facts, coverage, group_name, laid_out
+from nearfit.report.words import Facts, coverage, group_name, laid_out, rows_line
 from nearfit.workflows.groups import Groups
 
 _MOST_GROUPS_SHOWN = 50
@@ -24,6 +24,7 @@ def _level(level: Any) -> str:
 
 
 def facts_of(fit: Fit, level: float = 0.95, kind: str = "confidence", method: str | None = None) -> Facts:
+    """Where the `kind` of band is "none", a local fit also leaves out what needs the fit at every row."""
     sample, selection = fit.sample, fit.selection
     facts: Facts = {
         "model": fit.name,
@@ -38,25 +39,25 @@ def facts_of(fit: Fit, level: float = 0.95, kind: str = "confidence", method: st
         "zero_weight": sample.idle_rows,
         **fit.settings,
         "unit": None if all(axis.kind == "numbers" for axis in sample.axes) else "days",
+        "brief": kind == "none",
         "band": None,
         "selection": None,
     }
-    if fit.has_band:
+    if kind != "none" and fit.has_band:
         allows = one_of(fit.band_method if method in (None, "profile") else method, "method", fit._methods)
         facts["band"] = {"level": level, "kind": kind, "method": allows, "covers": coverage(fit, level, kind, allows)}
     if selection:
         columns = "candidates", "trace", "training_error", "validation_error"
         facts["selection"] = {"parameter": selection.parameter, "method": selection.method, "at_end": selection.at_end}
         facts["selection"] |= {name: getattr(selection, name).tolist() for name in columns}
-    return facts | (local_facts(fit) if isinstance(fit, LocalFit) else global_facts(fit, level, method))
+    return facts | (
+        ({} if kind == "none" else local_facts(fit)) if isinstance(fit, LocalFit) else global_facts(fit, level, method)
+    )
 
 
 def summarise(fit: Fit, facts: Facts | None = None) -> Summary:
     facts = facts or facts_of(fit)
-    rows = [f"{facts['rows']:,}"]
-    rows += [f"{facts['dropped']:,} more dropped for missing values"] * bool(facts["dropped"])
-    rows += [f"{facts['zero_weight']:,} more of weight 0"] * bool(facts["zero_weight"])
-    lines = {"rows": ", ".join(rows)}
+    lines = {"rows": rows_line(fit.sample)}
     if fit.sample.labels is not None:
         lines["event"] = f"{event(fit.sample)}, against {fit.sample.labels.tolist()[0]!r}"
     if facts["references"]:

@@ -127,7 +127,7 @@ def draw_slices(fit: Any, ax: Axes, band: Band) -> np.ndarray:
     for j, (panel, axis) in enumerate(zip(grid, shown, strict=True)):
         points = np.tile(held[:, None], lines[j].size)
         points[j], along, is_level = lines[j], place(axis, lines[j]), fit.sample.levels_of(axis) is not None
-        interval = fit.interval(fit.sample.at(points), *band) if fit.has_band else None
+        interval = fit.interval(fit.sample.at(points), *band) if band.kind != "none" and fit.has_band else None
         panel.plot(
             along,
             interval.fit if interval else fit.predict(fit.sample.at(points)),

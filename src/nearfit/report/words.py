@@ -4,7 +4,7 @@ import textwrap
 from typing import Any, NamedTuple
 
 from nearfit.core.fit import Fit
-from nearfit.data.sample import count
+from nearfit.data.sample import Sample, count
 
 Facts = dict[str, Any]
 
@@ -35,7 +35,14 @@ def coverage(fit: Fit, level: float, kind: str, method: str) -> str:
     return f"{100 * level:g}% band for {what}"
 
 
+def rows_line(sample: Sample) -> str:
+    others = {"dropped for missing values": sample.dropped, "of weight 0": sample.idle_rows}
+    return ", ".join([f"{sample.rows:,}", *(f"{number:,} more {what}" for what, number in others.items() if number)])
+
+
 def band_line(facts: Facts) -> str:
+    if facts["brief"]:
+        return "none asked for"
     if not (band := facts["band"]):
         return "none: the fit leaves no residual degrees of freedom, so the noise cannot be measured"
     allows_for = _ALLOWS_FOR[band["method"]]

@@ -35,40 +35,85 @@ from nearfit.local.likelihood.window import (
 # The lines of the result. The polynomial's coefficients about the query follow them.
 LEVERAGE, SPREAD, STRENGTH, SHORT, COEFFICIENTS = range(5)
 
-_BEND = 1.5  # the most that η may change over half a cell, for stand-ins to keep nine digits
+_BEND = 1.5  # the most that η may change over half a cell
+_MARGIN = 1.3  # on that, for the curve to move before its cells are checked
 
 
 @routine
-def _gather_line(x: Floats, columns: Floats, tree: Tree, start: int, stop: int, at: float, anchor: float, widest: float,
-                 has_kink: bool, work: Floats, line: int) -> int:  # fmt: skip
-    """Rows `start` to `stop`, or the stand-ins of the largest cells among them that are no wider than `widest`."""
+def _is_smooth(curves: Floats, centre: float, half: float, family: int, margin: float) -> bool:
+    """Whether stand-ins keep nine digits of some curves' means on a cell. Where one levels off, η may change more."""
+    for curve in range(len(curves)):
+        middle = left = right = 0.0
+        for power in range(curves.shape[1] - 1, -1, -1):
+            middle = middle * centre + curves[curve, power]
+            left, right = left * (centre - half) + curves[curve, power], right * (centre + half) + curves[curve, power]
+        levelled = abs(middle) if family == Family.BINOMIAL.value else -middle
+        if not margin * max(abs(left - middle), abs(right - middle)) <= max(_BEND, levelled / 3):
+            return False
+    return True
+
+
+@helper
+def _largest_cell(
+    tree: Tree, start: int, stop: int, anchor: float, kink: float, widest: float, curves: Floats, family: int
+) -> int:
+    """Of those that begin at row `start`, or -1. It must suit the `curves`, and not span the kink."""
+    size, largest = 1, -1
+    while start % (size * tree.leaf) == 0 and start + size * tree.leaf <= stop:
+        cell = 2 * (start // tree.leaf) + size - 1
+        centre, half = tree.cells[cell, 0] - anchor, tree.cells[cell, 1]
+        if (
+            half <= widest
+            and not abs(kink - centre) < half
+            and _is_smooth(curves, centre, half, family, _MARGIN + 0 * half)
+        ):
+            largest = cell
+        elif half < math.inf:  # a hollow cell may have a solid parent
+            break
+        size *= 2
+    return largest
+
+
+@routine
+def _gather_line(x: Floats, columns: Floats, tree: Tree, rows: Indices, anchor: float, kink: float, widest: float,
+                 curves: Floats, family: int, work: Floats, cells: Indices) -> int:  # fmt: skip
+    """A range of rows, with stand-ins for the largest cells among them. Those are listed in `cells`, up to a -1."""
     keep_loops_rolled()
-    leaf, end, count = tree.leaf, len(work), 0
-    while start < stop:
-        first, size, cell = start // leaf, 1, -1
-        while start % (size * leaf) == 0 and start + size * leaf <= stop:
-            centre, half = tree.cells[2 * first + size - 1, 0], tree.cells[2 * first + size - 1, 1]
-            if half <= widest and not (has_kink and abs(at - centre) < half):
-                cell = 2 * first + size - 1
-            elif half < math.inf:
-                break
-            size *= 2
+    start, line, weights, count, used = rows[0], curves.shape[1], len(work) - WEIGHT, 0, 0
+    while start < rows[1]:
+        cells[used] = cell = _largest_cell(tree, start, rows[1], anchor, kink, widest, curves, family)
         if cell >= 0:
-            offsets = (tree.cells[cell, 0] - anchor) + tree.cells[cell, 1] * load(NODES, 0, ORDER)
-            store(work, (line, count), offsets)
+            store(work, (line, count), (tree.cells[cell, 0] - anchor) + tree.cells[cell, 1] * load(NODES, 0, ORDER))
             for column in range(min(len(columns), 3)):
-                store(work, (end - WEIGHT - column, count), load(tree.stand_ins, (cell, column, 0), ORDER))
-            start, count = start + (cell + 1 - 2 * first) * leaf, count + ORDER
+                store(work, (weights - column, count), load(tree.stand_ins, (cell, column, 0), ORDER))
+            start, count, used = (cell + 1) * tree.leaf - start, count + ORDER, used + 1
             continue
-        rows = min((first + 1) * leaf, stop) - start
-        for k in range(0, rows, WIDE):
-            store(work, (line, count + k), load_first(x, start + k, WIDE, rows - k) - anchor)
+        loose = min((start // tree.leaf + 1) * tree.leaf, rows[1]) - start
+        for k in range(0, loose, WIDE):
+            store(work, (line, count + k), load_first(x, start + k, WIDE, loose - k) - anchor)
             for column in range(min(len(columns), 3)):
-                store(
-                    work, (end - WEIGHT - column, count + k), load_first(columns, (column, start + k), WIDE, rows - k)
-                )
-        start, count = start + rows, count + rows
+                store(work, (weights - column, count + k), load_first(columns, (column, start + k), WIDE, loose - k))
+        start, count = start + loose, count + loose
+    cells[used] = -1
     return count
+
+
+@helper
+def _suits(curves: Floats, tree: Tree, cells: Indices, anchor: float, family: int) -> bool:
+    for cell in cells:
+        if cell < 0:
+            break
+        if not _is_smooth(curves, tree.cells[cell, 0] - anchor, tree.cells[cell, 1], family, 1 + 0 * anchor):
+            return False
+    return True
+
+
+@helper
+def _to_monomials(theta: Floats, shares: Floats, polynomial: Floats) -> None:
+    for b in range(theta.size - 1, -1, -1):
+        polynomial[b] = theta[b]
+        for a in range(b + 1, theta.size):
+            polynomial[b] -= shares[a, b] * polynomial[a]
 
 
 @routine
@@ -145,74 +190,50 @@ def _errors(window: Window, count: int, family: int, has_noise: bool) -> tuple[f
     return leverage, variance
 
 
-@helper
-def _steepness(coefficients: Floats, reach: float) -> float:
-    """A bound on |η'| within `reach` of the origin, on one predictor."""
-    bound = 0.0
-    for power in range(coefficients.size - 1, 0, -1):
-        bound = bound * reach + power * abs(coefficients[power])
-    return bound
-
-
 @kernel
 def _fit_run(z: Floats, columns: Floats, metric: Floats, tree: Tree, ranges: Indices, squares: Floats, at: Floats,
              limit: Floats, sharpness: Floats, anchors: Floats, inner: int, outer: int, recipe: Indices,
              lowered: Indices, family: int, tolerance: float, wants_errors: bool, window: Window, polynomials: Floats,
-             query: Floats, place: Floats, basis: Floats, table: Floats) -> None:  # fmt: skip
+             query: Floats, place: Floats, basis: Floats, cells: Indices, table: Floats) -> None:  # fmt: skip
     """`at` and `anchors` are [query, predictor]; the anchor is the nearest row."""
     keep_loops_rolled()
     work, shares, search, terms = window.work, window.shares, window.search, len(recipe)
-    coefficients, previous = polynomials[0], polynomials[1]  # about the anchor, and about the last query
-    is_warm = len(at) < 0  # a literal would compile the callees twice
+    # About the anchor: the answer, and the end of the unpenalised search. Both guide the choice of cells.
+    curves, answer, free, previous = polynomials[:2], polynomials[0], polynomials[1], polynomials[2]
     for i in range(len(at)):
+        anchor, is_warm = anchors[i], i > 0
         for axis in range(metric.size):
-            query[axis], place[axis, 0] = at[i, axis] - anchors[i, axis], anchors[i, axis]
-        if is_warm:
-            _moved(recipe, lowered, previous, at[i - 1], place, basis, coefficients)
-        bandwidth = 1 / sharpness[i] if sharpness[i] else 0.0
-        reach = (1 if inner else 4) * bandwidth + abs(query[0])
+            query[axis], place[axis, 0] = at[i, axis] - anchor[axis], anchor[axis]
+        for curve in range(2):
+            for a in range(terms):
+                previous[a] = curves[curve, a]
+            _moved(recipe, lowered, previous, anchors[max(i - 1, 0)], place, basis, curves[curve])
+        bandwidth, kink = 1 / sharpness[i] if sharpness[i] else 0.0, query[0] if inner == 3 else math.inf
         widest = bandwidth / (4 if inner else 2 + abs(query[0]) * sharpness[i])
-        while True:  # until the cells are narrow enough for the curve that they give
-            if is_warm:
-                widest = min(widest, 0.8 * _BEND / _steepness(coefficients, reach))
+        for attempt in range(2000):  # until the cells are narrow enough for the curves that they give
             if ranges.size:
                 count = _gather_line(
-                    z[0],
-                    columns,
-                    tree,
-                    ranges[i, 0],
-                    ranges[i, 1],
-                    at[i, 0],
-                    anchors[i, 0],
-                    widest,
-                    inner == 3,
-                    work,
-                    terms,
+                    z[0], columns, tree, ranges[i], anchor[0], kink, widest, curves, family, work, cells
                 )
             else:
-                count = _gather_ball(z, columns, squares[i], limit[i], anchors[i], work, terms)
+                count = _gather_ball(z, columns, squares[i], limit[i], anchor, work, terms)
             _weigh(work, count, recipe, metric, query, limit[i], sharpness[i], inner, outer)
             table[i, SHORT] = orthogonalise(work, count, shares)
             for b in range(terms):
-                search[TRIAL, b] = coefficients[b] if shares[b, b] else 0.0
+                search[TRIAL, b] = free[b]
                 for a in range(b + 1, terms):
-                    search[TRIAL, b] += shares[a, b] * coefficients[a]
+                    search[TRIAL, b] += shares[a, b] * free[a]
+                search[TRIAL, b] *= shares[b, b] != 0
             table[i, STRENGTH] = maximise(window, count, family, tolerance, is_warm)
-            for b in range(terms - 1, -1, -1):
-                coefficients[b] = search[TRIAL, b]
-                for a in range(b + 1, terms):
-                    coefficients[b] -= shares[a, b] * coefficients[a]
-            is_warm = len(at) > 0
-            if (
-                not ranges.size
-                or count == ranges[i, 1] - ranges[i, 0]
-                or not widest * _steepness(coefficients, reach) > _BEND
-            ):
+            _to_monomials(search[TRIAL], shares, answer)
+            _to_monomials(window.unpenalised, shares, free)
+            if _suits(curves, tree, cells, anchor[0], family):
                 break
+            widest, is_warm = widest / 2 if attempt > 8 else widest, i >= 0
 
         for axis in range(metric.size):
             place[axis, 0] = at[i, axis]
-        _moved(recipe, lowered, coefficients, anchors[i], place, basis, previous)
+        _moved(recipe, lowered, answer, anchor, place, basis, previous)
         for a in range(terms):
             table[i, COEFFICIENTS + a] = previous[a]
         if wants_errors:
@@ -231,8 +252,8 @@ def fit_run(z: Floats, columns: Floats, metric: Floats, source: tuple[Tree, Indi
     size, (_, ranges, squares) = len(terms), source
     most = int(np.ptp(ranges, axis=1).max()) if ranges.size else squares.shape[1]
     table, at = np.zeros((windows.limit.size, COEFFICIENTS + size)), np.ascontiguousarray(windows.at.T)
-    scratch = np.zeros((2, size)), np.zeros(len(z)), np.zeros((len(z), 1)), np.zeros((size, size, 1))
+    scratch = np.zeros((3, size)), np.zeros(len(z)), np.zeros((len(z), 1)), np.zeros((size, size, 1))
     _fit_run(z, columns, metric, *source, at, windows.limit, windows.sharpness, np.ascontiguousarray(anchors.T),
              shape.inner, shape.outer, terms.recipe, terms.lowered, family.value, tolerance, wants_errors,
-             Window.empty(size, len(z), most), *scratch, table)  # fmt: skip
+             Window.empty(size, len(z), most), *scratch, np.full(most // ORDER + 1, -1), table)  # fmt: skip
     return table.T

@@ -28,6 +28,7 @@ from nearfit.local.tuning import default_neighbors, doublings, width
 
 FAMILIES = {family.name.lower(): family for family in Family}
 _MOST_ROWS = 2000  # on which the smoothing of several predictors is chosen
+_MOST_JUDGED = 4000  # points, on one predictor
 _EVENTS = 1.0  # of the rarer class, for each term, in the narrowest window worth trying
 
 Fitted = TypeVar("Fitted", bound=LikelihoodFit)
@@ -47,7 +48,7 @@ def _score(
     training, validation = (
         2 * (perfect - float(np.sum(weights * each.loglik))) / weights.sum() for each in (fit, without)
     )
-    return Score(training, validation, trace, max(validation - training, 0) / (2 * trace))
+    return Score(training, validation, trace, max(validation - training, 0) / (2 * trace + 1e-9))
 
 
 def _perfect(fit: LikelihoodFit) -> float:
@@ -70,17 +71,19 @@ def _choose_on_line(
     bins, block = study.bins, study.correlation.block
     pooled = np.add.reduceat([weights, weights * y], bins.starts, axis=1)
     counts, sizes = Counts(Points(bins.x, pooled), fit._family), np.diff(bins.starts, append=y.size)
-    by_rows = not (study.pooled or block)
+    by_rows, judged = not (study.pooled or block) and bins.x.size <= _MOST_JUDGED, np.arange(bins.x.size)
+    if judged.size > _MOST_JUDGED:  # runs of neighbours, for the sake of blocks
+        judged = judged[judged // 100 % -(-judged.size // _MOST_JUDGED) == 0]
+        perfect = float(np.add.reduceat(weights * saturated(fit._family, y), bins.starts)[judged].sum())
+    share, (weight, events) = judged.size / bins.x.size, pooled[:, judged]
 
     def score(value: float) -> Score:
-        found = LikelihoodSmoother(counts, window(value, bins.x), fit._model).at(bins.x, errors=True)
+        found = LikelihoodSmoother(counts, window(value, bins.x), fit._model).at(bins.x[judged], errors=True)
         if by_rows:
-            return _score(
-                fit._family, *np.repeat([found.coefficients[0], found.leverage], sizes, axis=1), y, weights, perfect
-            )  # type: ignore[call-arg]
-        return _score(
-            fit._family, found.coefficients[0], found.leverage, pooled[1] / pooled[0], pooled[0], perfect, block
-        )
+            eta, leverage = np.repeat([found.coefficients[0], found.leverage], sizes, axis=1)
+            return _score(fit._family, eta, leverage, y, weights, perfect)
+        some = _score(fit._family, found.coefficients[0], found.leverage, events / weight, weight, perfect, block)
+        return some._replace(trace=some.trace / share, noise=some.noise * share)
 
     return select(parameter, ladder, score, study.method, 1.0, halfway)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearfit.core.families import Family
+from nearfit.core.families import Family, terms_at
 from nearfit.core.lazy import lazy
 from nearfit.core.progress import progress
 from nearfit.core.threads import blocks, in_parallel
@@ -24,7 +24,8 @@ from nearfit.local.panels import tabulate
 
 _LOOSE = 5e-5  # a last step in η, where nothing but the value is wanted
 _RUN = 256  # queries that follow one another's answers
-_TABULATED = 2e-8  # the error allowed in η, and relatively in its variance
+_TABULATED, _SATURATED = 1e-8, 1e-4  # the errors allowed in the mean, and relatively in η
+_BRIDGED = 2e-7  # the most that the mean may change between two queries, for a line to join them
 _MOST_WORK, _LONG_WORK = 1e12, 5e9  # points in all windows, times the cost of one: about ten minutes, and three seconds
 
 
@@ -177,14 +178,39 @@ class LikelihoodSmoother:
                     Windows(nodes[usual].ravel(), np.full(nodes[usual].size, width.tau)), TIGHT, errors
                 )[0]
                 values[:, usual] = found.reshape(len(table), -1, nodes.shape[1])
-            allowed = np.full(values.shape, _TABULATED)
+            # Where the mean hardly moves with η, as near a probability of 0 or 1, η needs fewer digits.
+            variance = terms_at(self.counts.family, values[COEFFICIENTS].ravel()).variance.reshape(nodes.shape)
+            slack = np.minimum(_TABULATED / variance.clip(1e-30, 1), _SATURATED * (1 + np.abs(values[COEFFICIENTS])))
+            allowed = np.repeat(slack[None], len(table), axis=0)
             allowed[[LEVERAGE, SPREAD]] *= 10 * values[[LEVERAGE, SPREAD]]
             with np.errstate(over="ignore"):
                 allowed[COEFFICIENTS + 1 :] *= 10 / width.tau ** np.arange(1, len(table) - COEFFICIENTS)[:, None, None]
+            values[STRENGTH] = values[STRENGTH] > 0  # a panel on which this changes is not smooth
             allowed[:, ~usual | values[SHORT].any(axis=1)] = -1
             return values, allowed
 
-        return tabulate(at, 1.5 * width.tau, on_panels, table, 4)
+        return tabulate(at, min(1.5 * width.tau, self.counts.unit), on_panels, table, 3)
+
+    def _bridged(self, at: Floats, table: Floats, rest: Indices, stride: int, errors: bool) -> Indices:
+        """Fit at every few of some queries, and join those between which the mean stays at 0 or 1. Returns the others.
+
+        Penalised windows are the slowest, and separated classes make nearly all windows so.
+        """
+        piers = rest[::stride]
+        table[:, piers] = found = self._in_windows(
+            windows := Windows(at[piers], self.bandwidth.at(at[piers])), _LOOSE, errors
+        )[0]
+        terms = terms_at(self.counts.family, found[COEFFICIENTS].copy())
+        is_level = (found[STRENGTH] > 0) & (found[SHORT] == 0) & (terms.variance < 1e-3)
+        spans = (
+            is_level[:-1]
+            & is_level[1:]
+            & (np.abs(np.diff(terms.mean)) < _BRIDGED)
+            & (np.diff(windows.at) < windows.bandwidth[1:] / 20)
+        )
+        joined = np.append(spans, False).repeat(stride)[: rest.size]
+        table[:, rest[joined]] = [np.interp(at[rest[joined]], windows.at, line) for line in found]
+        return np.asarray(rest[~joined])
 
     def at(self, queries: Floats, errors: bool = False) -> Found:
         """At distinct queries, which on one predictor are ascending."""
@@ -198,9 +224,12 @@ class LikelihoodSmoother:
             self._refuse_if_hopeless(queries)
         elif is_smooth and isinstance(self.bandwidth, Width):
             rest = self._tabulated(queries, self.bandwidth, errors, table)
+        for stride in (512, 32) if queries.ndim == 1 else ():
+            if rest.size > 16 * stride:
+                rest = self._bridged(queries, table, rest, stride, errors)
         if rest.size:
             left = queries if rest.size == flags.size else queries[rest]
             table[:, rest], empty = self._in_windows(Windows(left, self.bandwidth.at(left)), _LOOSE, errors)
             flags[rest[empty]] = Flag.EMPTY_WINDOW * self.model.kernel.compact
-        flags |= (table[SHORT] > 0.5) * np.uint8(Flag.LOWER_DEGREE) | (table[STRENGTH] > 1e-7) * np.uint8(Flag.FIRTH)
+        flags |= (table[SHORT] > 0.5) * np.uint8(Flag.LOWER_DEGREE) | (table[STRENGTH] > 1e-9) * np.uint8(Flag.FIRTH)
         return Found(table[COEFFICIENTS:], table[LEVERAGE], table[SPREAD], flags)

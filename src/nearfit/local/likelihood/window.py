@@ -12,7 +12,7 @@ import numpy as np
 from nearfit.core.families import Family, firth_gains, row_terms
 from nearfit.core.jit import helper, routine
 from nearfit.core.lanes import aligned_empty, keep_loops_rolled, load, splat, store, total
-from nearfit.core.newton import BEST, STEP, TRIAL, advance, cholesky, improves
+from nearfit.core.newton import ACCEPTED, BEST, STEP, TRIAL, advance, cholesky, improves
 from nearfit.data.arrays import Floats
 from nearfit.local.engines.monomials import DEPENDENT
 
@@ -21,7 +21,7 @@ KERNEL, WEIGHT, EVENTS, NOISE, MEAN, VARIANCE, SLOPE, CURVATURE = range(1, 9)
 LINES = 8
 TIGHT = 1e-7  # a last step in η, of which Newton's method leaves the square
 
-_MOST_WARM_STEPS, _MOST_STEPS, _MOST_FIRTH_STEPS = 6, 100, 300
+_MOST_WARM_STEPS, _MOST_STEPS, _MOST_FIRTH_STEPS = 6, 100, 100
 
 
 class Window(NamedTuple):
@@ -34,6 +34,7 @@ class Window(NamedTuple):
     information: Floats
     turned: Floats  # [term, lane]
     memory: Floats  # of `_learn`
+    unpenalised: Floats  # the θ at which the search without a penalty ended
 
     @classmethod
     def empty(cls, terms: int, predictors: int, points: int) -> "Window":
@@ -46,6 +47,7 @@ class Window(NamedTuple):
             np.zeros(square),
             aligned_empty(terms, WIDE),
             np.zeros((terms + 2, terms)),
+            np.zeros(terms),
         )
 
 
@@ -119,7 +121,7 @@ def evaluate(window: Window, count: int, family: int) -> float:
 def _penalise(window: Window, count: int, family: int, strength: float) -> float:
     """After `evaluate`: Firth's penalty times `strength`. The derivatives become those with the penalty."""
     keep_loops_rolled()
-    work, shares, _, _, information, turned, _ = window
+    work, shares, _, _, information, turned = window[:6]
     end, terms, penalty = len(work), len(shares), 0.0
     cholesky(information, terms)
     for a in range(terms):
@@ -143,7 +145,7 @@ def _penalise(window: Window, count: int, family: int, strength: float) -> float
 @helper
 def _learn(window: Window, has_history: bool) -> None:
     """Correct the penalty's rough curvature from the change of the gradient over the last step (BFGS)."""
-    _, shares, search, gradient, information, _, memory = window
+    _, shares, search, gradient, information, _, memory = window[:7]
     terms, along, expected = len(shares), 0.0, 0.0
     change, pushed = memory[terms], memory[terms + 1]
     for a in range(terms):
@@ -193,8 +195,8 @@ def maximise(window: Window, count: int, family: int, tolerance: float, is_warm:
     weight, zero = shares[0, 0], 0 * count
     events = max(product(work, count, zero, zero, len(work) - EVENTS), 0.0)
     others = max(weight - events, 0.0) if family == Family.BINOMIAL.value else math.inf
-    strength = 1.0 if min(events, others) < 1e-15 * weight else 0.0
-    steps, is_warm = 0, is_warm and not strength
+    is_pure = min(events, others) < 1e-15 * weight
+    strength, steps, is_warm = 1.0 * is_pure, 0, is_warm and not is_pure
     while True:
         if not steps:
             search[BEST, 0] = -math.inf
@@ -209,14 +211,16 @@ def maximise(window: Window, count: int, family: int, tolerance: float, is_warm:
             if improves(search, objective):
                 _learn(window, steps > 3)
         decrement = advance(search, len(shares), objective, gradient, information, count < 0)
+        for a in range(len(shares) if is_pure or not strength else 0):
+            window.unpenalised[a] = search[ACCEPTED, a] + (search[STEP, a] if decrement < mass else 0.0)
         if strength:
-            if decrement <= 1e-17 * mass or steps == _MOST_FIRTH_STEPS:
-                return strength
+            if decrement <= 1e-16 * mass or steps == _MOST_FIRTH_STEPS:
+                return float(strength)
         elif decrement <= (tolerance if mass > 1.1 else TIGHT) ** 2 * mass and _has_peaked(window, count, tolerance):
             if mass >= 1:
                 return 0.0
             strength, steps, is_warm = 1 - mass, 0, False
+        elif max(decrement, mass) < 1e-9 or (not is_warm and (decrement < 1e-16 * mass or steps == _MOST_STEPS)):
+            strength, steps, is_warm = 1.0, 0, False
         elif is_warm and steps == _MOST_WARM_STEPS:
             steps, is_warm = 0, False
-        elif not is_warm and (decrement < 1e-16 * mass or max(decrement, mass) < 1e-9 or steps == _MOST_STEPS):
-            strength, steps = 1.0, 0

@@ -1,0 +1,215 @@
+"""nearfit's models as scikit-learn estimators. They need the `sklearn` extra.
+
+Each takes the options of its function and, like it, penalises nothing unasked. So that pipelines keep running, the
+global ones drop dependent columns and meet separation with Firth's estimate, with a warning. After `fit`, the nearfit
+fit is in `fit_`; a classifier has `fits_`, which for more than two classes holds one for each against the rest.
+"""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from nearfit import api
+from nearfit.core.fit import collected_warnings, warn
+from nearfit.data.arrays import Floats
+from nearfit.data.sample import listed, read_numbers
+
+__all__ = [
+    "LocalClassifier",
+    "LocalRegressor",
+    "LoessRegressor",
+    "LogisticClassifier",
+    "PerceptronClassifier",
+    "PolynomialRegressor",
+]
+
+
+class _Adapter(BaseEstimator):  # type: ignore[misc]
+    _function: ClassVar[Callable[..., Any]]
+    _fixed: ClassVar[dict[str, Any]] = {}
+
+    def _read(self, X: Any, y: Any = "no_validation", **checks: Any) -> Any:
+        """The functions find missing values as they copy the data, which spares a pass."""
+        return validate_data(self, X, y, ensure_all_finite=False, **checks)
+
+    def _fits(self, X: Floats, targets: list[Any], sample_weight: Any) -> list[Any]:
+        if sample_weight is not None:
+            sample_weight = np.asarray(sample_weight)
+            if sample_weight.shape != (len(X),) or not read_numbers(sample_weight, "sample_weight").any():
+                raise ValueError(f"sample_weight must hold a weight for each of the {len(X):,} rows, and not all zero")
+        names = getattr(self, "feature_names_in_", None)
+        x, options = X if names is None else dict(zip(names, X.T, strict=True)), self.get_params() | self._fixed
+        with collected_warnings() as remarks:
+            fits = [_in_their_words(type(self)._function, x, y, weights=sample_weight, **options) for y in targets]
+        if dropped := [
+            name for name in getattr(fits[0], "dropped", []) if name in getattr(fits[0], "terms", [])[: X.shape[1] + 1]
+        ]:
+            remarks.append(f"left out {listed(dropped)}, as dependent on earlier columns")
+        if options.get("firth") == "auto" and any(fit.firth for fit in fits):
+            remarks.append("the classes are separated, so Firth's estimate is used")
+        if remarks:
+            warn("; and ".join(dict.fromkeys([remarks[0], *remarks[-2:]])))
+        return fits
+
+
+def _in_their_words(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    try:
+        return function(*arguments, **options)
+    except ValueError as problem:
+        message, advice = str(problem), '; fit with missing="drop" to leave out such rows'
+        if message.endswith(advice):
+            raise ValueError(f"Input contains NaN or infinity: {message.removesuffix(advice)}") from None
+        raise
+
+
+class _Regressor(RegressorMixin, _Adapter):  # type: ignore[misc]
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y = self._read(X, y, y_numeric=True)
+        (self.fit_,) = self._fits(X, [y], sample_weight)
+        return self
+
+    def predict(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return _in_their_words(self.fit_.predict, self._read(X, reset=False))
+
+
+class _Classifier(ClassifierMixin, _Adapter):  # type: ignore[misc]
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y = self._read(X, y)
+        if two := _two_numbers(y):
+            self.classes_ = np.array(two, y.dtype)
+        else:
+            check_classification_targets(y)
+            present = sample_weight is not None and np.shape(sample_weight) == y.shape and np.asarray(sample_weight) > 0
+            self.classes_ = np.unique(y[present] if np.any(present) else y)
+        if self.classes_.size < 2:
+            raise ValueError(f"y has only one class, {self.classes_.tolist()[0]!r}; a fit needs rows of at least two")
+        self.fits_ = self._fits(X, [y == label for label in self.classes_[self.classes_.size == 2 :]], sample_weight)
+        return self
+
+    def _by_class(self, compute: Callable[[Any, Floats], Floats], X: Any) -> Floats:
+        check_is_fitted(self)
+        X = self._read(X, reset=False)
+        return np.column_stack([_in_their_words(compute, fit, X) for fit in self.fits_])
+
+
+def _two_numbers(y: np.ndarray) -> list[Any] | None:
+    """The usual labels, found without the sorting that scikit-learn's checks do."""
+    if y.dtype.kind not in "biuf":
+        return None
+    low, high = y.min(), y.max()
+    return (
+        [low, high]
+        if low < high and low == int(low) and high == int(high) and np.all((y == low) | (y == high))
+        else None
+    )
+
+
+class _Probabilistic(_Classifier):
+    def predict_proba(self, X: Any) -> Floats:
+        """[row, class]. With more than two classes, the probabilities against the rest are scaled to add up to 1."""
+        each = self._by_class(lambda fit, x: fit.predict(x), X)
+        return np.asarray(np.c_[1 - each, each] if each.shape[1] == 1 else each / each.sum(axis=1, keepdims=True))
+
+    def predict(self, X: Any) -> Any:
+        probabilities = self.predict_proba(X)
+        return self.classes_[probabilities.argmax(axis=1)]
+
+
+class _Hyperplanes(_Classifier):
+    @property
+    def coef_(self) -> Floats:
+        """[fit, feature]"""
+        return np.array([fit.coef[-self.n_features_in_ :] for fit in self.fits_])
+
+    @property
+    def intercept_(self) -> Floats:
+        return np.array([fit.coef[: -self.n_features_in_].sum() for fit in self.fits_])
+
+    def decision_function(self, X: Any) -> Floats:
+        """θᵀx: one column for two classes, and otherwise one for each."""
+        each = self._by_class(lambda fit, x: fit.linear_predictor(x), X)
+        return each[:, 0] if each.shape[1] == 1 else each
+
+    def predict(self, X: Any) -> Any:
+        scores = self.decision_function(X)
+        return self.classes_[(scores >= 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)]
+
+
+class LocalRegressor(_Regressor):
+    """`nearfit.lwr`. `family` is "gaussian" or "poisson"."""
+
+    _function = api.lwr
+
+    def __init__(self, *, tau: Any = "auto", degree: int = 1, kernel: str = "gaussian", family: str = "gaussian",
+                 robust: int | None = 0, neighbors: int | None = None) -> None:  # fmt: skip
+        self.tau, self.degree, self.kernel, self.family = tau, degree, kernel, family
+        self.robust, self.neighbors = robust, neighbors
+
+
+class LocalClassifier(_Probabilistic):
+    """`nearfit.lwr` with family="binomial"."""
+
+    _function, _fixed = api.lwr, {"family": "binomial"}
+
+    def __init__(
+        self, *, tau: Any = "auto", degree: int = 1, kernel: str = "gaussian", neighbors: int | None = None
+    ) -> None:
+        self.tau, self.degree, self.kernel, self.neighbors = tau, degree, kernel, neighbors
+
+
+class LoessRegressor(_Regressor):
+    """`nearfit.loess`, on one to four features."""
+
+    _function = api.loess
+
+    def __init__(self, *, span: float | str = 0.75, degree: int = 2, family: str = "gaussian", robust: int | None = 0,
+                 surface: str = "interpolate", normalize: bool = True, parametric: Any = (), drop_square: Any = (),
+                 cell: float = 0.2) -> None:  # fmt: skip
+        self.span, self.degree, self.family, self.robust, self.surface = span, degree, family, robust, surface
+        self.normalize, self.parametric, self.drop_square, self.cell = normalize, parametric, drop_square, cell
+
+
+class PolynomialRegressor(_Regressor):
+    """`nearfit.polynomial`. With degree=1 it is plain least squares."""
+
+    _function, _fixed = api.polynomial, {"collinear": "drop"}
+
+    def __init__(self, *, degree: int | str = "auto", ridge: float | str = 0.0) -> None:
+        self.degree, self.ridge = degree, ridge
+
+    @property
+    def coef_(self) -> Any:
+        """Of the terms after the intercept, which `fit_.terms` names."""
+        return self.fit_.coef[1:]
+
+    @property
+    def intercept_(self) -> Any:
+        return self.fit_.coef[0]
+
+
+class LogisticClassifier(_Hyperplanes, _Probabilistic):
+    """`nearfit.logistic`."""
+
+    _function, _fixed = api.logistic, {"collinear": "drop"}
+
+    def __init__(self, *, intercept: bool = True, ridge: float | str = 0.0, firth: bool | str = "auto",
+                 solver: str = "newton", rate: float | None = None, epochs: int | None = None, standardize: bool = True,
+                 seed: int = 0) -> None:  # fmt: skip
+        self.intercept, self.ridge, self.firth, self.solver = intercept, ridge, firth, solver
+        self.rate, self.epochs, self.standardize, self.seed = rate, epochs, standardize, seed
+
+
+class PerceptronClassifier(_Hyperplanes):
+    """`nearfit.perceptron`."""
+
+    _function = api.perceptron
+
+    def __init__(self, *, rate: float = 1.0, epochs: int = 1000, standardize: bool = True, shuffle: bool = True,
+                 average: bool = False, seed: int = 0) -> None:  # fmt: skip
+        self.rate, self.epochs, self.standardize = rate, epochs, standardize
+        self.shuffle, self.average, self.seed = shuffle, average, seed
