@@ -1,0 +1,103 @@
+"""The fits that the slider moves through, and their errors."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+import nearfit
+from nearfit.core.fit import Fit
+from nearfit.core.selection import Selection
+from nearfit.data.arrays import Floats
+from nearfit.local.fit import LocalFit
+from nearfit.parametric.least_squares import LinearFit, PolynomialFit, polynomial
+from nearfit.workflows.compare import _verdict, compare
+
+_MOST_COMPARED = 20_000  # rows; `compare` may fit every rung ten times, and holds all the rungs at once
+
+
+@dataclass(frozen=True, eq=False)
+class Ladder:
+    """Values of the parameter that governs a fit's flexibility, in ascending order. The fit's own is among them."""
+
+    fit: Fit
+    parameter: str
+    values: Floats
+    training: Floats  # NaN where the value was not scored
+    validation: Floats
+    method: str  # what validation left out
+    best: int
+
+    @property
+    def own(self) -> int:
+        return int(np.searchsorted(self.values, _own_value(self.fit, self.parameter)))
+
+    def rung(self, place: int) -> Fit:
+        if place == self.own:
+            return self.fit
+        fit: Any = self.fit
+        if self.parameter == "degree":
+            return polynomial(fit.sample, int(self.values[place]), fit.ridge, "drop")
+        other: Fit = replace(fit, selection=None, **{self.parameter: float(self.values[place])})  # sorts no rows again
+        return other
+
+    def verdict(self, place: int) -> str:
+        if place == self.best:
+            return "validation's choice"
+        if np.isnan(self.validation[place]):
+            return ""
+        errors = self.validation[[place]], self.validation[[self.best]], *self.training[[place, self.best]]
+        return _verdict(*errors, rounding=float(np.square(1e-12 * np.ptp(self.fit.sample.y))))
+
+
+def _parameter(fit: Fit) -> str | None:
+    if len(fit.sample.axes) > 1 or fit.sample.discarded:
+        return None
+    if isinstance(fit, LocalFit):
+        return "tau" if "tau" in fit.settings else "span"
+    # A straight line is the polynomial of degree 1.
+    return "degree" if isinstance(fit, LinearFit) and fit.intercept else None
+
+
+def _own_value(fit: Fit, parameter: str) -> float:
+    return float(fit.settings.get(parameter, 1))
+
+
+def _search(fit: Fit, parameter: str) -> Selection | None:
+    """The fit's own search, or the one that "auto" would have made."""
+    if fit.selection and fit.selection.parameter == parameter:
+        return fit.selection
+    sample, settings = fit.sample, fit.settings | {parameter: "auto"}
+    if parameter == "degree":
+        return polynomial(sample, "auto", settings["ridge"], "drop").selection
+    if parameter == "tau":  # a row is its own nearest neighbour, so one neighbour leaves tau as it is
+        settings["neighbors"] = settings["neighbors"] or 1
+    if fit.family != "gaussian":
+        settings["family"] = fit.family
+    automatic: Fit = getattr(nearfit, fit.name)(sample.x[0], sample.y, weights=sample.weights, **settings)
+    return automatic.selection
+
+
+def _compared(ladder: Ladder) -> Ladder:
+    """With the errors that `compare` finds, which can score any value."""
+    rungs = [ladder.rung(place) for place in range(ladder.values.size)]
+    ranking = compare(*rungs)
+    ranks = [ranking.fits.index(rung) for rung in rungs]
+    errors = {name: ranking[name][ranks] for name in ("training", "validation")}
+    return replace(ladder, **errors, method=ranking.method, best=ranks.index(0))  # type: ignore[arg-type]
+
+
+def ladder_of(fit: Fit, most: int) -> Ladder | None:
+    """At most `most` of the search's candidates, its choice and the fit's own value; None if nothing can vary."""
+    if not (parameter := _parameter(fit)) or not (search := _search(fit, parameter)) or search.candidates.size < 2:
+        return None
+    own, candidates = _own_value(fit, parameter), search.candidates
+    tried = np.union1d(candidates, np.arange(own)) if isinstance(fit, PolynomialFit) else candidates
+    values = np.union1d(tried[np.linspace(0, tried.size - 1, most).round().astype(int)], [own, search.chosen])
+    training, validation = (
+        np.where(np.isin(values, candidates), np.interp(values, candidates, errors), np.nan)
+        for errors in (search.training_error, search.validation_error)
+    )
+    best = int(np.searchsorted(values, search.chosen))
+    ladder = Ladder(fit, parameter, values, training, validation, search.method, best)
+    return ladder if own in candidates or fit.sample.rows > _MOST_COMPARED else _compared(ladder)

@@ -1,0 +1,133 @@
+"""The parts of the page that need no script: its words, tables and pictures."""
+
+import base64
+import io
+from collections.abc import Callable
+from html import escape
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from nearfit.core.fit import Fit
+from nearfit.data.outcomes import event
+from nearfit.data.sample import count
+from nearfit.local.fit import LocalFit
+from nearfit.parametric.least_squares import LinearFit
+from nearfit.report.drawing import FIGURE
+from nearfit.report.global_summary import global_lines, global_tables
+from nearfit.report.local_summary import local_lines
+from nearfit.report.page.scene import Scene, domain_of
+from nearfit.report.plots import _dimensions, plot, plot_groups
+from nearfit.report.summary import _level, facts_of, summarise_groups
+from nearfit.report.words import Band
+from nearfit.workflows.groups import Groups
+
+_SMALL, _DOTS_AN_INCH = (5.6, 3.6), 160
+_MOST_TO_REFIT = 20_000  # rows, for the learning curve
+_CAPTIONS = {
+    "residuals": ("Residuals", "A pattern is one that the fit has missed; a funnel means uneven noise."),
+    "qq": ("Shape of the noise", "Residuals that leave the shaded range are not Gaussian."),
+    "selection": ("Automatic choice", "The error of each candidate, on the rows that it saw and on rows left out."),
+    "history": ("Training", "How the fit improved as the solver ran."),
+    "learning": (
+        "Learning curve",
+        "Errors that stay apart call for more rows or a simpler model; errors that meet, for a more flexible one.",
+    ),
+}
+
+
+def _first(fitted: Fit | Groups) -> Fit:
+    return fitted._first if isinstance(fitted, Groups) else fitted
+
+
+def title(fitted: Fit | Groups) -> str:
+    by = f", by {', '.join(fitted.by)}" if isinstance(fitted, Groups) else ""
+    return _first(fitted).sample.described + by
+
+
+def subtitle(fitted: Fit | Groups) -> str:
+    samples = [fit.sample for fit in (fitted.values() if isinstance(fitted, Groups) else [fitted])]
+    parts = [f"{_first(fitted).name} fit of {count(sum(sample.rows for sample in samples), 'row')}"]
+    if isinstance(fitted, Groups):
+        parts[0] += f" in {count(len(fitted), 'group')}"
+        parts += [f"{count(len(fitted.failed), 'group')} failed"] * bool(fitted.failed)
+    dropped = sum(sample.dropped for sample in samples) + getattr(fitted, "ungrouped", 0)
+    idle = sum(sample.idle_rows for sample in samples)
+    parts += [f"{count(dropped, 'row')} dropped for missing values"] * bool(dropped)
+    return " · ".join(parts + [f"{count(idle, 'row')} of weight 0"] * bool(idle))
+
+
+def disclosure(fitted: Fit | Groups) -> str:
+    if _first(fitted).sample.discarded:
+        return "It holds the model and the range of each predictor, but no rows of the data."
+    return "Its charts hold individual rows of the data: share it as you would share them."
+
+
+def _image(draw: Callable[[Axes], Any], description: str, **layout: Any) -> str:
+    figure, png = Figure(**FIGURE | layout), io.BytesIO()
+    draw(figure.subplots())
+    figure.savefig(png, format="png", dpi=_DOTS_AN_INCH, bbox_inches="tight", metadata={"Software": None})
+    return f'<img alt="{escape(description)}" src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">'
+
+
+def _scrolling(content: str, kind: str = "") -> str:
+    return f'<div class="scrolling {kind}" tabindex="0">{content}</div>'
+
+
+def overview(fitted: Fit | Groups, band: Band, is_interactive: bool) -> str:
+    """The picture of the fit. Where the script draws the same, it serves only readers that run no scripts."""
+
+    def draw(ax: Axes) -> Any:
+        return plot_groups(fitted, ax) if isinstance(fitted, Groups) else plot(fitted, ax, "fit", band=band)
+
+    first = _first(fitted)
+    is_tall = (
+        len(fitted) > 3 and _dimensions(first) > 1 if isinstance(fitted, Groups) else len(first.sample.source.axes) > 6
+    )
+    image = _image(draw, f"The fit of {title(fitted)}", figsize=(10, 7.5 if is_tall else 5))
+    section = f"<section><h2>{'All groups' if isinstance(fitted, Groups) else 'The fit'}</h2>{_scrolling(image, 'overview')}</section>"
+    repeats = is_interactive and isinstance(fitted, Fit) and domain_of(fitted) is first.sample.source
+    return f"<noscript>{section}</noscript>" if repeats else section
+
+
+def summary(fitted: Fit | Groups, band: Band) -> str:
+    if isinstance(fitted, Groups):
+        return _scrolling(f"<pre>{escape(summarise_groups(fitted))}</pre>")
+    facts, lines = facts_of(fitted, *band), {}
+    if fitted.sample.labels is not None:
+        lines["event"] = event(fitted.sample)
+    if facts["references"]:
+        lines["reference"] = "; ".join(f"{name} = {_level(level)}" for name, level in facts["references"].items())
+    lines |= local_lines(fitted, facts) if isinstance(fitted, LocalFit) else global_lines(fitted, facts)
+    entries = "".join(
+        f"<dt>{escape(label)}</dt>" * bool(label.strip()) + f"<dd>{escape(text)}</dd>" for label, text in lines.items()
+    )
+    return f"<dl>{entries}</dl>" + "".join(_scrolling(table._repr_html_()) for table in global_tables(facts))
+
+
+def _diagnostic(fit: Fit, kind: str) -> str:
+    name, advice = _CAPTIONS[kind]
+    try:
+        image = _image(lambda ax: plot(fit, ax, kind), name, figsize=_SMALL)
+    except ValueError as problem:  # too few rows for one picture, which is no reason to lose the page
+        image, advice = "", f"Not drawn: {problem}."
+    return f"<figure><figcaption><b>{name}</b>{escape(advice)}</figcaption>{image}</figure>"
+
+
+def diagnostics(fitted: Fit | Groups, scenes: list[Scene]) -> str:
+    if isinstance(fitted, Groups):
+        return ""
+    has_rows, on_slider = (
+        not fitted.sample.discarded,
+        [each["errors"]["parameter"] for each in scenes if each["errors"]],
+    )
+    wanted = {
+        "residuals": has_rows and fitted.name != "perceptron",
+        "qq": has_rows and isinstance(fitted, LinearFit) and fitted.has_band,
+        "selection": fitted.selection and fitted.selection.parameter not in on_slider,
+        "history": hasattr(fitted, "history"),
+        "learning": has_rows and fitted.sample.rows <= _MOST_TO_REFIT,
+    }
+    figures = "".join(_diagnostic(fitted, kind) for kind, is_wanted in wanted.items() if is_wanted)
+    return figures and f'<section><h2>Diagnostics</h2><div class="diagnostics">{figures}</div></section>'
