@@ -24,7 +24,9 @@ class Chart {
   constructor(box, axes) {
     const [width, height] = [box.clientWidth, box.clientHeight];
     const [left, top, right, bottom] = axes ? [widest(axes.y.ticks) + 28, 8, 10, 42] : [0, 6, 0, 4];
-    Object.assign(this, { left, width: width - left - right, height: height - top - bottom });
+    this.left = left;
+    this.width = Math.max(width - left - right, 1);
+    this.height = Math.max(height - top - bottom, 1);
     this.view = { x: [0, STEPS], y: [0, STEPS] };
     box.replaceChildren();
     const svg = add(box, "svg", { viewBox: `0 0 ${width} ${height}` });
