@@ -33,7 +33,7 @@ class Solution:
     @classmethod
     def of(cls, basis: Basis, theta: Floats, whitener: Floats, penalty: Floats | None) -> "Solution":
         if penalty is None:
-            return cls(basis, theta, whitener, whitener, basis.size, basis.size)
+            return cls(basis, theta, whitener, whitener, float(basis.size), float(basis.size))
         turned = penalty @ whitener.T
         shrinkage, axes = np.linalg.eigh(turned.T @ turned)
         kept = (1 - shrinkage).clip(0)
