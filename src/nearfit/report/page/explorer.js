@@ -82,8 +82,12 @@ function showQuery(index) {
   drawWindow(fitChart, layers.window, shown, fitChart.width / 9);
   drawCloseUp(shown);
   const flagged = scene.flags.filter(([bit]) => windows.flags[query] & bit).map(([, meaning]) => meaning);
-  const remark = flagged.length ? ` This point is ${flagged.join(", and ")}.` : "";
-  say("window-note", `The window at ${where}, close up. Its bandwidth is ${windows.described[query]}.${remark}`);
+  const remarks = [
+    `The window at ${where}, close up. Its bandwidth is ${windows.described[query]}.`,
+    scene.interpolated && "The curve is interpolated, so it may pass beside the local fit.",
+    flagged.length > 0 && `This point is ${flagged.join(", and ")}.`,
+  ];
+  say("window-note", remarks.filter(Boolean).join(" "));
 }
 
 function showErrors() {

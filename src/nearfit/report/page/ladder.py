@@ -46,8 +46,9 @@ class Ladder:
             return "validation's choice"
         if np.isnan(self.validation[place]):
             return ""
-        errors = self.validation[[place]], self.validation[[self.best]], *self.training[[place, self.best]]
-        return _verdict(*errors, rounding=float(np.square(1e-12 * np.ptp(self.fit.sample.y))))
+        errors, best = self.validation[[place]], self.validation[[self.best]]
+        rounding = float(np.square(1e-12 * np.ptp(self.fit.sample.y)))
+        return _verdict(errors, best, self.training[place], self.training[self.best], rounding)
 
 
 def _parameter(fit: Fit) -> str | None:
@@ -63,14 +64,14 @@ def _own_value(fit: Fit, parameter: str) -> float:
     return float(fit.settings.get(parameter, 1))
 
 
-def _search(fit: Fit, parameter: str) -> Selection | None:
-    """The fit's own search, or the one that "auto" would have made."""
-    if fit.selection and fit.selection.parameter == parameter:
-        return fit.selection
+def _search(fit: Fit, parameter: str, for_errors: bool) -> Selection | None:
+    """The one that "auto" would have made."""
     sample, settings = fit.sample, fit.settings | {parameter: "auto"}
     if parameter == "degree":
         return polynomial(sample, "auto", settings["ridge"], "drop").selection
-    if parameter == "tau":  # a row is its own nearest neighbour, so one neighbour leaves tau as it is
+    if (
+        parameter == "tau" and for_errors
+    ):  # "auto" would add neighbours; the first is the row itself, and widens nothing
         settings["neighbors"] = settings["neighbors"] or 1
     if fit.family != "gaussian":
         settings["family"] = fit.family
@@ -89,7 +90,12 @@ def _compared(ladder: Ladder) -> Ladder:
 
 def ladder_of(fit: Fit, most: int) -> Ladder | None:
     """At most `most` of the search's candidates, its choice and the fit's own value; None if nothing can vary."""
-    if not (parameter := _parameter(fit)) or not (search := _search(fit, parameter)) or search.candidates.size < 2:
+    if not (parameter := _parameter(fit)):
+        return None
+    is_automatic = fit.selection is not None and fit.selection.parameter == parameter
+    by_search = is_automatic or fit.sample.rows > _MOST_COMPARED
+    search = fit.selection if is_automatic else _search(fit, parameter, by_search)
+    if not search or np.isfinite(search.validation_error).sum() < 2:  # squares of a vast y overflow
         return None
     own, candidates = _own_value(fit, parameter), search.candidates
     tried = np.union1d(candidates, np.arange(own)) if isinstance(fit, PolynomialFit) else candidates
@@ -100,4 +106,4 @@ def ladder_of(fit: Fit, most: int) -> Ladder | None:
     )
     best = int(np.searchsorted(values, search.chosen))
     ladder = Ladder(fit, parameter, values, training, validation, search.method, best)
-    return ladder if own in candidates or fit.sample.rows > _MOST_COMPARED else _compared(ladder)
+    return ladder if by_search else _compared(ladder)

@@ -1,7 +1,6 @@
 """Everything that the script draws for one fit along one predictor, as plain data."""
 
 import itertools
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +8,8 @@ from matplotlib import ticker
 from matplotlib.figure import Figure
 
 from nearfit.core.fit import Fit
-from nearfit.data.arrays import Floats
+from nearfit.data.arrays import Floats, Indices
 from nearfit.data.sample import Coordinates, Sample, count
-from nearfit.data.scale import subsample
 from nearfit.local.fit import LocalFit
 from nearfit.report.curves import draw_band
 from nearfit.report.drawing import draw_rows, label_axis, label_response, place
@@ -34,9 +32,12 @@ class Detail(NamedTuple):
     queries: int
     curve_points: int
 
+    @classmethod
+    def shared_by(cls, scenes: int) -> "Detail":
+        return cls(5000 // scenes, 22 if scenes == 1 else 10, max(161 // scenes, 41), min(2400, 5000 // scenes))
 
-_ALONE, _IN_GROUP, _MOST_GROUPS = Detail(5000, 22, 161, 2400), Detail(800, 10, 41, 400), 10
-_LEAST_CURVE_POINTS = 600
+
+_MOST_GROUPS, _LEAST_CURVE_POINTS = 10, 600
 
 
 def domain_of(fit: Fit) -> Sample | None:
@@ -58,7 +59,7 @@ def _errors(ladder: Ladder) -> Scene:
     x, y, least = Side(ax.xaxis), Side(ax.yaxis), ladder.validation[ladder.best]
     both = np.stack([ladder.training, ladder.validation])
     # An interpolating fit has no training error, and a wild one a vast validation error. Both may leave the chart.
-    shown = both.clip(least / 30, least * 1000) if 0 < least < math.inf else np.nan_to_num(both, posinf=0)
+    shown = both.clip(least / 30, least * 1000) if least else both
     ax.plot(ladder.values, np.nan_to_num(shown.T, nan=np.nanmin(shown)))
     x.drawn.set_major_locator(ticker.MaxNLocator(integer=True)) if by_degree else x.make_logarithmic()
     if np.nanmax(shown) > 10 * np.nanmin(shown) > 0:
@@ -81,8 +82,14 @@ def _errors(ladder: Ladder) -> Scene:
     }
 
 
+def _some_rows(domain: Sample, most: int) -> Indices:
+    """In the order of x and y, which tells nothing of the order of the input."""
+    rows = np.random.default_rng(0).choice(domain.y.size, min(domain.y.size, most), replace=False)
+    return np.asarray(rows[np.lexsort([domain.y[rows], domain.x[0, rows]])])
+
+
 def _scene(fit: Any, domain: Sample, band: Band, detail: Detail) -> Scene:
-    axis, rows = domain.axes[0], np.unique(subsample(np.arange(domain.y.size), detail.dots))  # type: ignore[arg-type]
+    axis, rows = domain.axes[0], _some_rows(domain, detail.dots)
     queries, names = round_points(axis, *domain.limits[0], detail.queries)
     size = min(max(round(3 * fit.trace), _LEAST_CURVE_POINTS), detail.curve_points)
     grid = np.union1d(np.linspace(*domain.limits[0], size), queries)
@@ -108,9 +115,7 @@ def _scene(fit: Any, domain: Sample, band: Band, detail: Detail) -> Scene:
 
     has_windows, ladder = isinstance(fit, LocalFit) and domain is fit.sample, ladder_of(fit, detail.rungs)
     rungs = map(ladder.rung, range(ladder.values.size)) if ladder else [fit]
-    # In the order of x and y, which tells nothing of the order of the input.
-    rows = rows[np.lexsort([seen, domain.x[0, rows]])]
-    heights = y.places(domain.y[rows])
+    heights = y.places(seen)
     outside = sum(not 0 <= height <= STEPS for height in heights)
     return {
         "x": x.described(),
@@ -134,6 +139,7 @@ def _scene(fit: Any, domain: Sample, band: Band, detail: Detail) -> Scene:
         },
         "kernel": kernel_of(fit) if has_windows else None,
         "flags": flag_meanings(),
+        "interpolated": fit.settings.get("surface") == "interpolate" or bool(fit.settings.get("delta")),
         "steps": [step(rung) for rung in rungs],
         "own": ladder.own if ladder else 0,
         "errors": ladder and _errors(ladder),
@@ -143,10 +149,11 @@ def _scene(fit: Any, domain: Sample, band: Band, detail: Detail) -> Scene:
 def scenes_of(fitted: Fit | Groups, band: Band) -> list[Scene]:
     """One for a fit or for each of the first groups, where there is a curve to follow."""
     if isinstance(fitted, Fit):
-        return [_scene(fitted, domain, band, _ALONE)] if (domain := domain_of(fitted)) else []
+        return [_scene(fitted, domain, band, Detail.shared_by(1))] if (domain := domain_of(fitted)) else []
     by = ", ".join(fitted.by) + f" (the first {_MOST_GROUPS} of {len(fitted):,})" * (len(fitted) > _MOST_GROUPS)
     return [
-        {"by": by, "group": group_name(label)} | _scene(fit, domain, band, _IN_GROUP)
+        {"by": by, "group": group_name(label)}
+        | _scene(fit, domain, band, Detail.shared_by(min(len(fitted), _MOST_GROUPS)))
         for label, fit in itertools.islice(fitted.items(), _MOST_GROUPS)
         if (domain := domain_of(fit))
     ]

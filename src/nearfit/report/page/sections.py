@@ -14,7 +14,6 @@ from nearfit.data.outcomes import event
 from nearfit.data.sample import count
 from nearfit.local.fit import LocalFit
 from nearfit.parametric.least_squares import LinearFit
-from nearfit.report.drawing import FIGURE
 from nearfit.report.global_summary import global_lines, global_tables
 from nearfit.report.local_summary import local_lines
 from nearfit.report.page.scene import Scene, domain_of
@@ -26,10 +25,13 @@ from nearfit.workflows.groups import Groups
 _SMALL, _DOTS_AN_INCH = (5.6, 3.6), 160
 _MOST_TO_REFIT = 20_000  # rows, for the learning curve
 _CAPTIONS = {
-    "residuals": ("Residuals", "A pattern is one that the fit has missed; a funnel means uneven noise."),
-    "qq": ("Shape of the noise", "Residuals that leave the shaded range are not Gaussian."),
+    "residuals": (
+        "Residuals",
+        "They should average 0 everywhere. A stretch that leans to one side is a pattern that the fit missed.",
+    ),
+    "qq": ("Shape of the noise", "If many residuals leave the shaded range, the noise is not Gaussian."),
     "selection": ("Automatic choice", "The error of each candidate, on the rows that it saw and on rows left out."),
-    "history": ("Training", "How the fit improved as the solver ran."),
+    "history": ("Training", "The fit after each of the solver's rounds."),
     "learning": (
         "Learning curve",
         "Errors that stay apart call for more rows or a simpler model; errors that meet, for a more flexible one.",
@@ -64,15 +66,18 @@ def disclosure(fitted: Fit | Groups) -> str:
     return "Its charts hold individual rows of the data: share it as you would share them."
 
 
-def _image(draw: Callable[[Axes], Any], description: str, **layout: Any) -> str:
-    figure, png = Figure(**FIGURE | layout), io.BytesIO()
-    draw(figure.subplots())
+def _image(draw: Callable[[Axes], Any], description: str, size: tuple[float, float]) -> str:
+    figure, png = Figure(size, layout="constrained"), io.BytesIO()
+    try:
+        draw(figure.subplots())
+    except ValueError as problem:  # too few rows for one picture, which is no reason to lose the page
+        return f'<p class="note">Not drawn: {escape(str(problem))}.</p>'
     figure.savefig(png, format="png", dpi=_DOTS_AN_INCH, bbox_inches="tight", metadata={"Software": None})
     return f'<img alt="{escape(description)}" src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">'
 
 
-def _scrolling(content: str, kind: str = "") -> str:
-    return f'<div class="scrolling {kind}" tabindex="0">{content}</div>'
+def _scrolling(content: str) -> str:
+    return f'<div class="scrolling" tabindex="0">{content}</div>'
 
 
 def overview(fitted: Fit | Groups, band: Band, is_interactive: bool) -> str:
@@ -81,13 +86,18 @@ def overview(fitted: Fit | Groups, band: Band, is_interactive: bool) -> str:
     def draw(ax: Axes) -> Any:
         return plot_groups(fitted, ax) if isinstance(fitted, Groups) else plot(fitted, ax, "fit", band=band)
 
-    first = _first(fitted)
-    is_tall = (
-        len(fitted) > 3 and _dimensions(first) > 1 if isinstance(fitted, Groups) else len(first.sample.source.axes) > 6
+    first, is_grouped = _first(fitted), isinstance(fitted, Groups)
+    dimensions = _dimensions(first)
+    if isinstance(fitted, Groups):
+        panels = 1 if dimensions == 1 else len(fitted)
+    else:
+        panels = 1 if dimensions <= 2 else len(first.sample.source.axes)
+    size = (8, 4.4) if panels == 1 else (10, 4) if panels <= 3 else (10, 7.5)
+    image = _image(draw, f"The fit of {title(fitted)}", size)
+    section = (
+        f'<section><h2>{"All groups" if is_grouped else "The fit"}</h2><div class="overview">{image}</div></section>'
     )
-    image = _image(draw, f"The fit of {title(fitted)}", figsize=(10, 7.5 if is_tall else 5))
-    section = f"<section><h2>{'All groups' if isinstance(fitted, Groups) else 'The fit'}</h2>{_scrolling(image, 'overview')}</section>"
-    repeats = is_interactive and isinstance(fitted, Fit) and domain_of(fitted) is first.sample.source
+    repeats = is_interactive and not is_grouped and domain_of(first) is first.sample.source
     return f"<noscript>{section}</noscript>" if repeats else section
 
 
@@ -108,10 +118,7 @@ def summary(fitted: Fit | Groups, band: Band) -> str:
 
 def _diagnostic(fit: Fit, kind: str) -> str:
     name, advice = _CAPTIONS[kind]
-    try:
-        image = _image(lambda ax: plot(fit, ax, kind), name, figsize=_SMALL)
-    except ValueError as problem:  # too few rows for one picture, which is no reason to lose the page
-        image, advice = "", f"Not drawn: {problem}."
+    image = _image(lambda ax: plot(fit, ax, kind), name, _SMALL)
     return f"<figure><figcaption><b>{name}</b>{escape(advice)}</figcaption>{image}</figure>"
 
 

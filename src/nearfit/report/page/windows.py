@@ -54,7 +54,7 @@ def windows_of(fit: LocalFit, queries: Floats, rows: Indices, x: Side, y: Side) 
     along = np.linspace(ends[0], ends[1], 2 if is_straight else _LINE_POINTS)
     lines = np.polynomial.polynomial.polyval(along - queries, fit.local_coef(Coordinates(queries)).T, tensor=False)
     if fit._family != Family.GAUSSIAN:
-        lines = terms_at(fit._family, lines.ravel()).mean.reshape(lines.shape)
+        lines = terms_at(fit._family, np.ravel(lines).astype(np.float64)).mean.reshape(lines.shape)
     widths = np.minimum(bandwidths / x.extent, 1e6) * STEPS
     return {
         "bandwidths": _significant(widths),
