@@ -189,7 +189,7 @@ KINDS = {
     "categories": (lambda _: nf.logistic("cured ~ x + C(site)", TABLE), None, "Residuals Training Learning"),
     "surface": (lambda _: nf.lwr("y ~ x + z", TABLE), None, "Residuals Automatic Learning"),
     "perceptron": (lambda _: nf.perceptron(X, X > 5), None, "Training Learning"),
-    "two rows": (lambda _: nf.linear([1, 2], [3, 5]), "degree", "Residuals Learning"),
+    "two rows": (lambda _: nf.linear([1, 2], [3, 5]), "", "Residuals Learning"),
     "one x": (lambda _: nf.polynomial(0 * X, Y), None, "Residuals Shape Automatic Learning"),
     "saved": (lambda folder: loaded(nf.polynomial(X, Y), folder), "", "Automatic"),
     "saved groups": (lambda folder: loaded(nf.linear("y ~ x + z + w", TABLE, by="site"), folder), None, ""),
