@@ -80,15 +80,15 @@ def numbers_in(text):
     return [float(number) for number in re.findall(r"-?\d+\.?\d*(?:e-?\d+)?", text)]
 
 
-def circles(page, selector):
-    """[(x, y, radius), circle], in pixels."""
-    script = "all => all.map(each => ['cx', 'cy', 'r'].map(name => +each.getAttribute(name)))"
-    return np.array(page.locator(selector).evaluate_all(script)).T
+def dots_of(page):
+    """[(x, y), row], in pixels."""
+    script = "all => all.map(dot => [dot.cx.baseVal.value, dot.cy.baseVal.value])"
+    return np.array(page.locator("#fit-chart .dots").evaluate_all(script)).T
 
 
 def drawn(page, selector):
     """The x and y of a line's points in the data's units, for a page whose dots are X and Y."""
-    dots = circles(page, "#fit-chart circle.dots")
+    dots = dots_of(page)
     pixels = np.reshape(numbers_in(page.locator(f"#fit-chart {selector}").get_attribute("d")), (-1, 2)).T
     return [np.polyval(np.polyfit(dots[k], values, 1), pixels[k]) for k, values in enumerate((X, Y))]
 
@@ -139,9 +139,10 @@ def test_pointing_shows_the_librarys_value_band_weights_and_local_fit(show, make
     assert 2 < query < 4
     np.testing.assert_allclose(shown, np.r_[band.fit, band.lower, band.upper], atol=6e-4)
 
-    dots, marks = circles(page, "#fit-chart circle.dots"), circles(page, "#fit-chart circle.weights")
+    discs = re.findall(r"M(\S+) (\S+)m-(\S+)", page.get_attribute("#fit-chart .weights", "d"))
+    dots, marks = dots_of(page), np.array(discs, float).T
     areas, weights = np.zeros(X.size), fit.weights_at(query)
-    areas[[np.hypot(*(dots[:2].T - mark[:2]).T).argmin() for mark in marks.T]] = marks[2] ** 2
+    areas[[np.hypot(*(dots.T - mark[:2]).T).argmin() for mark in marks.T]] = marks[2] ** 2
     np.testing.assert_allclose(areas / areas.max(), weights / weights.max(), atol=6e-3)
 
     along, local = drawn(page, ".local")
@@ -215,6 +216,19 @@ def test_a_given_degree_is_scored_beyond_the_automatic_range(tmp_path):
     assert scene["errors"]["validation"]["texts"][14] == f"{fit.press / X.size:.5g}"
 
 
+def test_a_given_bandwidth_has_the_errors_that_compare_finds(tmp_path):
+    fit = nf.lwr(X, Y, tau=0.7)
+    (scene,), ranking = scenes_in(written(fit, tmp_path)), nf.compare(fit)
+    for name in "training", "validation":  # the search passes over lone points, and `compare` does not
+        assert float(scene["errors"][name]["texts"][scene["own"]]) == pytest.approx(ranking[name][0], rel=0.03)
+
+
+def test_an_outlier_does_not_drown_the_errors_of_a_robust_fit(tmp_path):
+    (scene,) = scenes_in(written(nf.lowess(X, np.where(np.arange(X.size) == 50, 1e9, Y)), tmp_path))
+    assert scene["errors"]["verdicts"][scene["own"]] == "underfits"
+    assert scene["dots"]["label"] == "120 rows (1 outlier not shown)"
+
+
 def test_the_page_does_not_tell_the_order_of_the_rows(tmp_path):
     first, second = (scenes_in(written(nf.linear(X[::step], Y[::step]), tmp_path))[0] for step in (1, -1))
     assert first["dots"] == second["dots"]
@@ -228,7 +242,7 @@ def test_a_million_rows_stay_under_three_megabytes(tmp_path):
     assert path.stat().st_size < 3_000_000
     assert scene["dots"]["label"] == "5,000 of 1,000,000 rows"
     assert scene["errors"]["settings"][scene["own"]] == "0.1"
-    assert len(scene["steps"]) > 8
+    assert float(scene["errors"]["validation"]["texts"][scene["own"]]) == pytest.approx(1, rel=0.01)  # the noise
 
 
 def test_a_failure_leaves_the_old_page(tmp_path, monkeypatch):

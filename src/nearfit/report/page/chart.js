@@ -81,6 +81,15 @@ class Chart {
     this.line(layer, kind, [...xs, ...[...xs].reverse()], [...lower, ...[...upper].reverse()]);
   }
 
+  /** Many [x, y, radius] as one element, which is quick enough to follow a pointer. */
+  discs(layer, kind, discs) {
+    const outline = ([x, y, radius]) => {
+      const r = +radius.toFixed(3);
+      return `M${this.x(x)} ${this.y(y)}m${-r} 0a${r} ${r} 0 0 0 ${2 * r} 0a${r} ${r} 0 0 0 ${-2 * r} 0`;
+    };
+    add(layer, "path", { class: kind, d: discs.map(outline).join("") });
+  }
+
   dot(layer, kind, x, y, r) {
     if (y !== null) add(layer, "circle", { class: kind, cx: this.x(x), cy: this.y(y), r });
   }

@@ -43,9 +43,8 @@ function drawWindow(chart, layer, { kernel, rows, ends, line }, room) {
   const heights = along.map((place) => floor + (kernel(place) * (ceiling - floor)) / 5);
   chart.between(layer, "kernel", along, along.map(() => floor), heights);
   const radius = clamp(room / Math.sqrt(rows.length), 1.8, 6);
-  for (const [row, weight] of rows) {
-    chart.dot(layer, "weights", scene.dots.x[row], scene.dots.y[row], radius * Math.sqrt(weight));
-  }
+  const discs = rows.map(([row, weight]) => [scene.dots.x[row], scene.dots.y[row], radius * Math.sqrt(weight)]);
+  chart.discs(layer, "weights", discs);
   chart.line(layer, "local", spaced(...ends, line.length), line);
 }
 
@@ -155,6 +154,7 @@ function showScene(index) {
   [step, query] = [scene.own, Math.floor(queries.names.length / 2)];
   part("controls").hidden = part("error-panel").hidden = !errors;
   part("window-panel").hidden = !scene.kernel;
+  part("side").hidden = !errors && !scene.kernel;
   part("fit-chart").setAttribute("aria-valuemax", queries.names.length - 1);
   say("rows-key", dots.x.length > 0 && dots.label);
   say("curve-key", "fit");

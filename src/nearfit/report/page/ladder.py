@@ -1,16 +1,19 @@
 """The fits that the slider moves through, and their errors."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
 import numpy as np
 
 import nearfit
 from nearfit.core.fit import Fit
+from nearfit.core.lazy import fields_only
 from nearfit.core.selection import Selection
 from nearfit.data.arrays import Floats
 from nearfit.local.fit import LocalFit
-from nearfit.parametric.least_squares import LinearFit, PolynomialFit, polynomial
+from nearfit.local.tuning import Study
+from nearfit.parametric.least_squares import LinearFit, polynomial
 from nearfit.workflows.compare import _verdict, compare
 
 _MOST_COMPARED = 20_000  # rows; `compare` may fit every rung ten times, and holds all the rungs at once
@@ -64,19 +67,31 @@ def _own_value(fit: Fit, parameter: str) -> float:
     return float(fit.settings.get(parameter, 1))
 
 
-def _search(fit: Fit, parameter: str, for_errors: bool) -> Selection | None:
-    """The one that "auto" would have made."""
+@dataclass(frozen=True, eq=False)
+class _StudyIncluding(Study):
+    """Scores a given value too, if it is within the range that the pooling of the rows can resolve."""
+
+    value: float = field(kw_only=True)
+
+    def _select(self, parameter: str, ladder: Sequence[float], *how: Any, **named: Any) -> Selection:
+        given = [self.value] * (min(ladder) <= self.value <= max(ladder))
+        return super()._select(parameter, [*ladder, *given], *how, **named)
+
+
+def _studied(fit: LocalFit, parameter: str) -> Selection:
+    """The search that "auto" makes, which unlike `compare` is quick on many rows and spares a robust fit's outliers."""
+    study = _StudyIncluding(**fields_only(fit._study), value=_own_value(fit, parameter))
+    if parameter == "span":
+        return study.choose_span(fit._model)
+    return study.choose_tau(fit.settings["neighbors"] or 1, fit._model)  # the first is the row itself
+
+
+def _automatic(fit: Fit, parameter: str) -> Fit:
     sample, settings = fit.sample, fit.settings | {parameter: "auto"}
     if parameter == "degree":
-        return polynomial(sample, "auto", settings["ridge"], "drop").selection
-    if (
-        parameter == "tau" and for_errors
-    ):  # "auto" would add neighbours; the first is the row itself, and widens nothing
-        settings["neighbors"] = settings["neighbors"] or 1
-    if fit.family != "gaussian":
-        settings["family"] = fit.family
-    automatic: Fit = getattr(nearfit, fit.name)(sample.x[0], sample.y, weights=sample.weights, **settings)
-    return automatic.selection
+        return polynomial(sample, "auto", settings["ridge"], "drop")
+    settings |= {"family": fit.family, "weights": sample.weights}
+    return cast(Fit, getattr(nearfit, fit.name)(sample.x[0], sample.y, **settings))
 
 
 def _compared(ladder: Ladder) -> Ladder:
@@ -92,13 +107,19 @@ def ladder_of(fit: Fit, most: int) -> Ladder | None:
     """At most `most` of the search's candidates, its choice and the fit's own value; None if nothing can vary."""
     if not (parameter := _parameter(fit)):
         return None
-    is_automatic = fit.selection is not None and fit.selection.parameter == parameter
-    by_search = is_automatic or fit.sample.rows > _MOST_COMPARED
-    search = fit.selection if is_automatic else _search(fit, parameter, by_search)
+    search, is_compared = fit.selection, False
+    if not search or search.parameter != parameter:
+        if isinstance(fit, LocalFit) and fit.family == "gaussian":
+            search = _studied(fit, parameter)
+        else:
+            search, is_compared = _automatic(fit, parameter).selection, fit.sample.rows <= _MOST_COMPARED
     if not search or np.isfinite(search.validation_error).sum() < 2:  # squares of a vast y overflow
         return None
     own, candidates = _own_value(fit, parameter), search.candidates
-    tried = np.union1d(candidates, np.arange(own)) if isinstance(fit, PolynomialFit) else candidates
+    if parameter == "degree":
+        tried = np.union1d(candidates, np.arange(own))
+    else:  # fits that all but pass through the rows look alike
+        tried = candidates[search.trace <= max(0.6 * fit.sample.rows, search.trace.min())]
     values = np.union1d(tried[np.linspace(0, tried.size - 1, most).round().astype(int)], [own, search.chosen])
     training, validation = (
         np.where(np.isin(values, candidates), np.interp(values, candidates, errors), np.nan)
@@ -106,4 +127,4 @@ def ladder_of(fit: Fit, most: int) -> Ladder | None:
     )
     best = int(np.searchsorted(values, search.chosen))
     ladder = Ladder(fit, parameter, values, training, validation, search.method, best)
-    return ladder if by_search else _compared(ladder)
+    return None if values.size < 2 else _compared(ladder) if is_compared else ladder

@@ -120,7 +120,7 @@ def _scene(fit: Any, domain: Sample, band: Band, detail: Detail) -> Scene:
     return {
         "x": x.described(),
         "y": y.described(),
-        "predictor": axis.name,
+        "predictor": ax.get_xlabel(),
         "dots": {
             "x": x.places(place(axis, domain.x[0, rows])),
             "y": heights,
