@@ -7,15 +7,16 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
-from nearfit.core.fit import Fit
+from nearfit.core.fit import Fit, Interval
 from nearfit.data.arrays import Floats, Indices
 from nearfit.data.sample import Coordinates, Sample, count
 from nearfit.local.fit import LocalFit
 from nearfit.report.curves import draw_band
 from nearfit.report.drawing import draw_rows, label_axis, label_response, place
+from nearfit.report.local_summary import FLAG_MEANINGS
 from nearfit.report.page.frame import STEPS, Side, round_points, spelt
 from nearfit.report.page.ladder import Ladder, ladder_of
-from nearfit.report.page.windows import flag_meanings, kernel_of, windows_of
+from nearfit.report.page.windows import kernel_of, windows_of
 from nearfit.report.plots import _dimensions
 from nearfit.report.words import Band, coverage, group_name
 from nearfit.workflows.compare import Loss
@@ -61,7 +62,10 @@ def _errors(ladder: Ladder) -> Scene:
     # An interpolating fit has no training error, and a wild one a vast validation error. Both may leave the chart.
     shown = both.clip(least / 30, least * 1000) if least else both
     ax.plot(ladder.values, np.nan_to_num(shown.T, nan=np.nanmin(shown)))
-    x.drawn.set_major_locator(ticker.MaxNLocator(integer=True)) if by_degree else x.make_logarithmic()
+    if by_degree:
+        x.drawn.set_major_locator(ticker.MaxNLocator(integer=True))
+    else:
+        x.make_logarithmic()
     if np.nanmax(shown) > 10 * np.nanmin(shown) > 0:
         y.make_logarithmic()
     in_days = ladder.parameter == "tau" and ladder.fit.sample.axes[0].kind != "numbers"
@@ -88,59 +92,65 @@ def _some_rows(domain: Sample, most: int) -> Indices:
     return np.asarray(rows[np.lexsort([domain.y[rows], domain.x[0, rows]])])
 
 
+def _sides(fit: Fit, domain: Sample, rows: Indices, grid: Floats, curve: Floats, band: Interval | None) -> list[Side]:
+    """Of the chart of the fit. They stay as they are while the slider moves."""
+    ax, axis, seen = Figure(figsize=(8, 4)).subplots(), domain.axes[0], domain.y[rows]
+    if rows.size:  # a curve that swings far out may leave the chart, rather than flatten the data
+        curve = curve.clip(seen.min() - np.ptp(seen) / 2, seen.max() + np.ptp(seen) / 2)
+    draw_rows(ax, axis, domain.x[0, rows], seen, curve)
+    ax.plot(place(axis, grid), curve)
+    if band:
+        draw_band(ax, place(axis, grid), band.lower, band.upper, "")
+    ax.margins(x=0.02)
+    label_axis(ax.xaxis, axis)
+    label_response(ax, fit)
+    return [Side(ax.xaxis), Side(ax.yaxis)]
+
+
+def _dots(domain: Sample, rows: Indices, x: Side, y: Side) -> Scene:
+    heights, is_all = y.places(domain.y[rows]), rows.size == domain.y.size
+    outside = sum(not 0 <= height <= STEPS for height in heights)
+    label = f"{rows.size:,} of " * (not is_all) + count(domain.y.size, "row")
+    label += f" ({count(outside, 'outlier')} not shown)" * bool(outside)
+    return {"x": x.places(place(domain.axes[0], domain.x[0, rows])), "y": heights, "all": is_all, "label": label}
+
+
 def _scene(fit: Any, domain: Sample, band: Band, detail: Detail) -> Scene:
-    axis, rows = domain.axes[0], _some_rows(domain, detail.dots)
+    axis, rows, ladder = domain.axes[0], _some_rows(domain, detail.dots), ladder_of(fit, detail.rungs)
     queries, names = round_points(axis, *domain.limits[0], detail.queries)
     size = min(max(round(3 * fit.trace), _LEAST_CURVE_POINTS), detail.curve_points)
     grid = np.union1d(np.linspace(*domain.limits[0], size), queries)
     points = Coordinates(grid) if domain is fit.sample else fit.sample.at(grid[None])
-    at_queries, interval = np.searchsorted(grid, queries), fit.interval(points, *band) if fit.has_band else None
+    own, interval = fit.predict(points), fit.interval(points, *band) if fit.has_band else None
+    x, y = _sides(fit, domain, rows, grid, own, interval)
+    # On many rows a band is narrow, and it takes more digits to tell its bounds apart.
+    narrowest = np.min(interval.upper - interval.lower) if interval else y.extent
+    scale, at_queries = float(np.clip(100 * narrowest, y.extent / 1000, y.extent)), np.searchsorted(grid, queries)
+    has_windows = isinstance(fit, LocalFit) and domain is fit.sample
 
-    ax, own, seen = Figure(figsize=(8, 4)).subplots(), fit.predict(points), domain.y[rows]
-    # A curve that swings far out may leave the chart, rather than flatten the data.
-    tame = own.clip(seen.min() - np.ptp(seen) / 2, seen.max() + np.ptp(seen) / 2) if rows.size else own
-    draw_rows(ax, axis, domain.x[0, rows], seen, tame)
-    ax.plot(place(axis, grid), tame)
-    if interval:
-        draw_band(ax, place(axis, grid), interval.lower, interval.upper, "")
-    ax.margins(x=0.02)
-    label_axis(ax.xaxis, axis)
-    label_response(ax, fit)
-    x, y = Side(ax.xaxis), Side(ax.yaxis)
+    def step(rung: Any) -> Scene:
+        curve = own if rung is fit else rung.predict(points)
+        windows = windows_of(rung, queries, rows, x, y) if has_windows else None
+        return {"curve": y.places(curve), "values": spelt(curve[at_queries], scale), "windows": windows}
 
-    def step(rung: Fit) -> Scene:
-        curve: Floats = own if rung is fit else rung.predict(points)
-        windows = windows_of(rung, queries, rows, x, y) if has_windows and isinstance(rung, LocalFit) else None
-        return {"curve": y.places(curve), "values": spelt(curve[at_queries], y.extent), "windows": windows}
-
-    has_windows, ladder = isinstance(fit, LocalFit) and domain is fit.sample, ladder_of(fit, detail.rungs)
-    rungs = map(ladder.rung, range(ladder.values.size)) if ladder else [fit]
-    heights = y.places(seen)
-    outside = sum(not 0 <= height <= STEPS for height in heights)
     return {
         "x": x.described(),
         "y": y.described(),
-        "predictor": ax.get_xlabel(),
-        "dots": {
-            "x": x.places(place(axis, domain.x[0, rows])),
-            "y": heights,
-            "all": rows.size == domain.y.size,
-            "label": f"{rows.size:,} of " * (rows.size < domain.y.size)
-            + count(domain.y.size, "row")
-            + f" ({count(outside, 'outlier')} not shown)" * bool(outside),
-        },
+        "predictor": x.drawn.get_label_text(),
+        "dots": _dots(domain, rows, x, y),
         "grid": x.places(place(axis, grid)),
         "queries": {"places": at_queries.tolist(), "names": names},
         "band": interval
         and {
             "label": coverage(fit, interval.level, interval.kind, interval.method),
             "bounds": [y.places(bound) for bound in (interval.lower, interval.upper)],
-            "texts": [spelt(bound[at_queries], y.extent) for bound in (interval.lower, interval.upper)],
+            "texts": [spelt(bound[at_queries], scale) for bound in (interval.lower, interval.upper)],
         },
         "kernel": kernel_of(fit) if has_windows else None,
-        "flags": flag_meanings(),
+        "flags": [(int(flag), meaning) for flag, meaning in FLAG_MEANINGS.items()],
         "interpolated": fit.settings.get("surface") == "interpolate" or bool(fit.settings.get("delta")),
-        "steps": [step(rung) for rung in rungs],
+        # One rung at a time, as each may hold arrays as long as the data.
+        "steps": [step(ladder.rung(each)) for each in range(ladder.values.size)] if ladder else [step(fit)],
         "own": ladder.own if ladder else 0,
         "errors": ladder and _errors(ladder),
     }

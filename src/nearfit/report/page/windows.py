@@ -15,7 +15,6 @@ from nearfit.data.sample import Coordinates
 from nearfit.local.engines.sums import Flag
 from nearfit.local.fit import LocalFit
 from nearfit.report.drawing import place
-from nearfit.report.local_summary import FLAG_MEANINGS
 from nearfit.report.page.frame import STEPS, Side
 
 _GAUSSIAN_SHOWN, _GAUSSIAN_TABULATED = 3.0, 30.0  # bandwidths; in a gap, even the nearest rows are far away
@@ -27,15 +26,11 @@ def _significant(values: Floats) -> list[float]:
     return [float(f"{value:.4g}") for value in values.tolist()]
 
 
-def _reach(fit: LocalFit) -> float:
-    return 1.0 if fit._model.kernel.compact else _GAUSSIAN_SHOWN
-
-
 def kernel_of(fit: LocalFit) -> dict[str, Any]:
-    """Its `heights` at distances from 0 to `end` bandwidths, and the distance that is worth showing."""
+    """Its `heights` at distances from 0 to `end` bandwidths."""
     distances = np.linspace(0, 1.0 if fit._model.kernel.compact else _GAUSSIAN_TABULATED, _KERNEL_POINTS)
     heights = nearfit.lwr(distances, distances, tau=1, kernel=fit.kernel).weights_at(0)
-    return {"heights": _significant(heights), "end": distances[-1], "reach": _reach(fit)}
+    return {"heights": _significant(heights), "end": distances[-1]}
 
 
 def _factors(fit: LocalFit, rows: Indices) -> list[float] | None:
@@ -49,15 +44,15 @@ def _factors(fit: LocalFit, rows: Indices) -> list[float] | None:
 def windows_of(fit: LocalFit, queries: Floats, rows: Indices, x: Side, y: Side) -> dict[str, Any]:
     axis, (low, high) = fit.sample.axes[0], fit.sample.limits[0]
     bandwidths, flags = fit._plain.bandwidth.at(queries), fit.flags(Coordinates(queries))
-    ends = np.clip(queries + np.outer([-1, 1], _reach(fit) * bandwidths), low, high)
+    reach = bandwidths * (1.0 if fit._model.kernel.compact else _GAUSSIAN_SHOWN)
+    ends = np.clip([queries - reach, queries + reach], low, high)
     is_straight = fit.degree < 2 and fit._family == Family.GAUSSIAN
     along = np.linspace(ends[0], ends[1], 2 if is_straight else _LINE_POINTS)
     lines = np.polynomial.polynomial.polyval(along - queries, fit.local_coef(Coordinates(queries)).T, tensor=False)
     if fit._family != Family.GAUSSIAN:
         lines = terms_at(fit._family, np.ravel(lines).astype(np.float64)).mean.reshape(lines.shape)
-    widths = np.minimum(bandwidths / x.extent, 1e6) * STEPS
     return {
-        "bandwidths": _significant(widths),
+        "bandwidths": _significant(np.minimum(bandwidths / x.extent, STEPS) * STEPS),
         "described": [axis.describe(bandwidth) for bandwidth in bandwidths],
         "ends": x.places(place(axis, ends.T)),
         "lines": y.places(lines.T),
@@ -65,7 +60,3 @@ def windows_of(fit: LocalFit, queries: Floats, rows: Indices, x: Side, y: Side) 
         "unweighted": np.flatnonzero(flags & np.uint8(_NOT_BY_KERNEL)).tolist(),
         "flags": flags.tolist(),
     }
-
-
-def flag_meanings() -> list[tuple[int, str]]:
-    return [(int(flag), meaning) for flag, meaning in FLAG_MEANINGS.items()]
