@@ -149,6 +149,19 @@ def test_pointing_shows_the_librarys_value_band_weights_and_local_fit(show, make
     np.testing.assert_allclose(local, np.polyval(fit.local_coef([query])[0, ::-1], along - query), atol=2e-3)
 
 
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_a_local_likelihood_is_drawn_on_the_scale_of_y(family, tmp_path):
+    fit = nf.lwr(X, TABLE["cured"] == "yes", tau=1.0, family=family)
+    (scene,), middle = scenes_in(written(fit, tmp_path)), 80
+    step, query = scene["steps"][scene["own"]], float(scene["queries"]["names"][middle])
+    zero, one = min(scene["dots"]["y"]), max(scene["dots"]["y"])
+    line = (np.array(step["windows"]["lines"][middle]) - zero) / (one - zero)
+    intercept, slope = fit.local_coef([query])[0]
+    odds = np.exp(intercept + slope * np.linspace(-3, 3, line.size))
+    np.testing.assert_allclose(line, odds / (1 + odds) if family == "binomial" else odds, atol=1e-4)
+    assert scene["errors"]["y"]["title"] == "mean deviance"
+
+
 def test_keys_and_touch_move_the_query_on_a_narrow_screen(show):
     fit = nf.lwr("y ~ day", TABLE, tau="20d")
     page = show(fit, viewport={"width": 360, "height": 700}, has_touch=True)

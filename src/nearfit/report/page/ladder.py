@@ -78,20 +78,26 @@ class _StudyIncluding(Study):
         return super()._select(parameter, [*ladder, *given], *how, **named)
 
 
+def _neighbors(fit: Fit) -> int:
+    """Told of none, a search would add some. The first is the row itself, which widens no window."""
+    return int(fit.settings["neighbors"] or 1)
+
+
 def _studied(fit: LocalFit, parameter: str) -> Selection:
     """The search that "auto" makes, which unlike `compare` is quick on many rows and spares a robust fit's outliers."""
     study = _StudyIncluding(**fields_only(fit._study), value=_own_value(fit, parameter))
     if parameter == "span":
         return study.choose_span(fit._model)
-    return study.choose_tau(fit.settings["neighbors"] or 1, fit._model)  # the first is the row itself
+    return study.choose_tau(_neighbors(fit), fit._model)
 
 
 def _automatic(fit: Fit, parameter: str) -> Fit:
     sample, settings = fit.sample, fit.settings | {parameter: "auto"}
     if parameter == "degree":
         return polynomial(sample, "auto", settings["ridge"], "drop")
-    settings |= {"family": fit.family, "weights": sample.weights}
-    return cast(Fit, getattr(nearfit, fit.name)(sample.x[0], sample.y, **settings))
+    if parameter == "tau":
+        settings["neighbors"] = _neighbors(fit)
+    return cast(Fit, getattr(nearfit, fit.name)(sample.x[0], sample.y, weights=sample.weights, **settings))
 
 
 def _compared(ladder: Ladder) -> Ladder:

@@ -49,8 +49,7 @@ def windows_of(fit: LocalFit, queries: Floats, rows: Indices, x: Side, y: Side) 
     is_straight = fit.degree < 2 and fit._family == Family.GAUSSIAN
     along = np.linspace(ends[0], ends[1], 2 if is_straight else _LINE_POINTS)
     lines = np.polynomial.polynomial.polyval(along - queries, fit.local_coef(Coordinates(queries)).T, tensor=False)
-    if fit._family != Family.GAUSSIAN:
-        lines = terms_at(fit._family, np.ravel(lines).astype(np.float64)).mean.reshape(lines.shape)
+    lines = terms_at(fit._family, np.ravel(lines).astype(np.float64)).mean.reshape(lines.shape)  # from the link scale
     return {
         "bandwidths": _significant(np.minimum(bandwidths / x.extent, STEPS) * STEPS),
         "described": [axis.describe(bandwidth) for bandwidth in bandwidths],
