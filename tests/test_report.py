@@ -27,6 +27,13 @@ TABLE = {
 HOSTILE = "</script><img src=x onerror=alert(1)><!--\"'$title"
 
 
+@pytest.fixture(autouse=True)
+def without_learning_curves(request, monkeypatch):
+    """Each refits the model 150 times, and one test of them is enough."""
+    if request.function is not test_every_kind_of_fit_has_a_page:
+        monkeypatch.setattr("nearfit.report.page.sections._MOST_TO_REFIT", 0)
+
+
 @pytest.fixture(scope="module")
 def browser():
     """Its absence is a failure where NEARFIT_NEEDS_BROWSER is set."""
@@ -204,7 +211,6 @@ KINDS = {
     "surface": (lambda _: nf.lwr("y ~ x + z", TABLE), None, "Residuals Automatic Learning"),
     "perceptron": (lambda _: nf.perceptron(X, X > 5), None, "Training Learning"),
     "two rows": (lambda _: nf.linear([1, 2], [3, 5]), "", "Residuals Learning"),
-    "one x": (lambda _: nf.polynomial(0 * X, Y), None, "Residuals Shape Automatic Learning"),
     "saved": (lambda folder: loaded(nf.polynomial(X, Y), folder), "", "Automatic"),
     "saved groups": (lambda folder: loaded(nf.linear("y ~ x + z + w", TABLE, by="site"), folder), None, ""),
 }

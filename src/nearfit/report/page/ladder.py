@@ -103,7 +103,8 @@ def _automatic(fit: Fit, parameter: str) -> Fit:
 def _compared(ladder: Ladder) -> Ladder:
     """With the errors that `compare` finds, which can score any value."""
     rungs = [ladder.rung(place) for place in range(ladder.values.size)]
-    ranking = compare(*rungs)
+    with np.errstate(over="ignore"):  # the narrowest Poisson fits can predict vast counts
+        ranking = compare(*rungs)
     ranks = [ranking.fits.index(rung) for rung in rungs]
     errors = {name: ranking[name][ranks] for name in ("training", "validation")}
     return replace(ladder, **errors, method=ranking.method, best=ranks.index(0))  # type: ignore[arg-type]
