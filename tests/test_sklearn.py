@@ -32,7 +32,11 @@ EXCEPTIONS = {
 def test_scikit_learns_checks(name):
     estimator = getattr(estimators, name)()
     results = estimator_checks.check_estimator(estimator, expected_failed_checks=EXCEPTIONS.get(name), on_fail=None)
-    failed = {each["check_name"]: repr([each["exception"], each["exception"].__cause__]) for each in results if each["status"] == "failed"}
+    failed = {
+        each["check_name"]: repr([each["exception"], each["exception"].__cause__])
+        for each in results
+        if each["status"] == "failed"
+    }
     if name == "LoessRegressor":  # some checks have five or ten features
         failed = {check: problem for check, problem in failed.items() if "loess takes one to 4" not in problem}
     assert failed == {}
