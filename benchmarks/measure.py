@@ -1,5 +1,6 @@
 """Time and memory of a call, here or in R."""
 
+import multiprocessing
 import re
 import subprocess
 import tempfile
@@ -33,6 +34,16 @@ def peak_memory(call):
     before = read("VmRSS")
     call()
     return read("VmHWM") - before
+
+
+def alone(function, *arguments):
+    """In a process of its own, whose memory no earlier call has stretched."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
+def verdict(met):
+    return "met" if met else "MISSED"
 
 
 def in_r(expression, x, y, timed=True):

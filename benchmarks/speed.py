@@ -9,7 +9,6 @@ call adds, measured in a process of its own (on Linux). Run it on an idle machin
 In the lowess rows, "rough" means that the peer approximates with its default `delta`; nearfit is always exact.
 """
 
-import multiprocessing
 import os
 import shutil
 import subprocess
@@ -19,7 +18,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from measure import best_time, peak_memory
+from measure import alone, best_time, peak_memory, verdict
 from rows import ROWS, sample
 
 import nearfit as nf
@@ -40,10 +39,6 @@ FITS = {
 }
 
 
-def verdict(met):
-    return "met" if met else "MISSED"
-
-
 def memory_of(name, side):
     row = next(row for row in ROWS if row.name == name)
     call, (x, y) = getattr(row, side), row.data()
@@ -55,11 +50,6 @@ def bytes_a_row(name):
     x, y = sample(10**7)
     FITS[name](x[:100_000], y[:100_000])
     return peak_memory(lambda: FITS[name](x, y)) / x.size
-
-
-def alone(function, *arguments):
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(function, arguments)
 
 
 def compare(row):

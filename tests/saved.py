@@ -28,6 +28,9 @@ NEW = FRAME[5:11].assign(x=lambda frame: frame.x + 0.01)
 CASES = {
     "lwr": lambda: nf.lwr(FRAME.x.to_numpy(), FRAME.y.where(ROW != 3), weights=FRAME.w, missing="drop"),
     "lwr_dates": lambda: nf.lwr("y ~ day", FRAME, tau="5d", robust=2, kernel="tricube"),
+    "lwr_surface": lambda: nf.lwr(FRAME[["x", "day"]], FRAME.y),
+    "lwr_binomial": lambda: nf.lwr("sold ~ x", FRAME, family="binomial"),
+    "loess_poisson": lambda: nf.loess("visits ~ day", FRAME, family="poisson"),
     "lowess": lambda: nf.lowess("y ~ np.log(x)", FRAME, span="auto"),
     "loess": lambda: nf.loess("y ~ x + z", FRAME, parametric="z"),
     "linear": lambda: nf.linear(

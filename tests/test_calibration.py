@@ -40,11 +40,7 @@ def test_a_bent_curve_is_followed():
     scores = np.random.default_rng(0).uniform(size=20_000)
     truth = scores + 0.12 * np.sin(2 * np.pi * scores)
     result = nf.calibration(scores, np.random.default_rng(1).random(20_000) < truth)
-    assert_allclose(
-        [result.ici, result.e50, result.e90],
-        [np.abs(truth - scores).mean(), *np.quantile(np.abs(truth - scores), [0.5, 0.9])],
-        atol=0.012,
-    )
+    assert np.abs(result.fitted - truth).mean() < np.abs(scores - truth).mean() / 5
 
 
 def test_measures_are_as_defined():
@@ -56,6 +52,7 @@ def test_measures_are_as_defined():
     )
     assert_allclose(result.slope, sm.GLM(EVENTS, sm.add_constant(logit(scores)), family).fit().params[1])
     assert_allclose(result.intercept, sm.GLM(EVENTS, np.ones(5000), family, offset=logit(scores)).fit().params[0])
+    assert_allclose([result.e50, result.e90], np.sort(gaps)[[2499, 4499]], rtol=1e-6)
     assert "outcome = 'yes'" in result.summary()
 
 

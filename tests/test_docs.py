@@ -23,4 +23,6 @@ def test_page(page, tmp_path, monkeypatch):
     pyplot.close("all")
     for arguments in re.findall(r"^(?:python3 run.py )?nearfit (\w+ examples/.*)$", text, re.MULTILINE):
         subprocess.run([sys.executable, "-m", "nearfit", *arguments.split()], check=True, capture_output=True)
-    assert [link for link in re.findall(r"\]\(([^)#]+)", text) if not (page.parent / link).exists()] == []
+    assert [
+        link for link in re.findall(r"\]\(([^)#]+)", text) if "://" not in link and not (page.parent / link).exists()
+    ] == []

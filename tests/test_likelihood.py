@@ -203,17 +203,21 @@ def test_the_sandwich_allows_for_overdispersed_counts():
 @pytest.mark.parametrize(
     ("model", "parameter", "given"), [(nf.lwr, "tau", [0.1, 0.2, 0.4, 0.8]), (nf.loess, "span", [0.1, 0.2, 0.4, 0.8])]
 )
-@pytest.mark.parametrize("shape", [(1500, 1), (20_000, 1), (1200, 2)])
+@pytest.mark.parametrize("shape", [(1500, 1), (20_000, 1), (600, 2)])
 def test_automatic_smoothing_is_near_the_best(family, model, parameter, given, shape):
-    random = np.random.default_rng(1)
-    x = random.uniform(-2, 2, shape)
-    eta = 1.5 * np.sin(2 * x[:, 0]) - 0.5
-    y, truth = draw(family, eta, random), mean_and_variance(family, eta[:500])[0]
-    errors = [
-        np.mean((model(x, y, family=family, **{parameter: each}).predict(x[:500]) - truth) ** 2)
-        for each in ("auto", *given)
-    ]
-    assert errors[0] < 1.6 * min(errors)
+    errors = []
+    for random in map(np.random.default_rng, range(6 if shape == (1500, 1) else 1)):  # small samples vary the most
+        x = random.uniform(-2, 2, shape)
+        eta = 1.5 * np.sin(2 * x[:, 0]) - 0.5
+        y, truth = draw(family, eta, random), mean_and_variance(family, eta[:500])[0]
+        fits = [model(x, y, family=family, **{parameter: each}) for each in ("auto", *given)]
+        errors.append([np.mean((fit.predict(x[:500]) - truth) ** 2) for fit in fits])
+    assert np.mean(errors, axis=0)[0] < 1.6 * np.mean(errors, axis=0).min()
+
+
+def test_stretches_of_one_class_are_not_serial_correlation():
+    x, noise = np.random.default_rng(0).normal(size=(2, 20_000))
+    assert nf.lwr(x, np.sin(2 * x) > 0.3 * noise, family="binomial").serial_correlation == 0
 
 
 def test_doses_with_many_trials_keep_their_own_shares():

@@ -116,8 +116,14 @@ class Study:
             return between
         # Each bin's (Σ z)² against its Σ z², which agree on average if rows are independent.
         sums, squares = self._leftovers[:2]
-        within = np.average(sums**2 / (squares + 1e-300), weights=np.diff(self.bins.starts, append=self.rows.y.size))
-        return between * float(within if within > 1 + 3 * math.sqrt(2 / _BINS) else 1)
+        sizes = np.diff(self.bins.starts, append=self.rows.y.size)
+        # Where y is all but free of noise, as among rows of one class, residuals show only the pilot's bias.
+        noisy = (squares / sizes)[self.bins.scatter > 0]
+        if not noisy.size:
+            return between
+        say = np.minimum(sizes, squares / (np.median(noisy) + 1e-300)) + 1e-100
+        within, chance = np.average(sums**2 / (squares + 1e-300), weights=say), np.sqrt(2 * say @ say) / say.sum()
+        return between * float(within if within > 1 + 3 * chance else 1)
 
     @property
     def method(self) -> str:

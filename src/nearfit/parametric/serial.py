@@ -27,22 +27,22 @@ def _middle_rows(sample: Sample) -> Indices:
     return rows[np.argsort(x[rows])] if rows.size < 20 * _STRETCH else rows[:0]
 
 
-def serial_correlation(sample: Sample) -> float:
+def serial_correlation(sample: Sample, degree: int = 1) -> float:
     """Between neighbouring x, or 0 where chance explains it.
 
-    A stiff model leaves correlated residuals whatever the noise. So they come from a flexible pilot, on large data
-    from one through the middle rows alone.
+    A stiff model leaves correlated residuals whatever the noise. So they come from a flexible pilot, of at
+    least this `degree`, and on large data from one through the middle rows alone.
     """
     if len(sample.axes) > 1:
         return 0.0
     rows = _middle_rows(sample)
     starts = np.flatnonzero(np.diff(sample.x[0, rows], prepend=-np.inf))
-    if starts.size < _FEWEST:
+    if starts.size < max(_FEWEST, 4 * degree):
         return 0.0
     some = sample.subset(rows)
     y = some.y - some.y[some.y.size // 2]
     y /= binary_unit(np.abs(y).max())
-    basis, _ = polynomial_basis(some, min(starts.size // 8, 10))
+    basis, _ = polynomial_basis(some, max(min(starts.size // 8, 10), degree))
     factor = determined(factorise(Design(basis, some.x), y, some.weights), some, False, 0)
     residuals = y - Design(factor.basis, some.x).times(factor.projection @ factor.whitener())
     if np.abs(residuals).max() < 1e-9:

@@ -134,7 +134,10 @@ class Comparison(Table):
 
 
 def _verdict(losses: Floats, best: Floats, training: float, best_training: float, rounding: float) -> str:
-    excess, chance = losses.mean() - best.mean(), np.std(losses - best) / np.sqrt(best.size)
+    excess, chance = (
+        losses.mean() - best.mean(),
+        np.std(np.clip((losses - best) / (best.mean() or 1), -1e100, 1e100)) * best.mean() / np.sqrt(best.size),
+    )
     if excess <= max(_SAME * best.mean(), min(chance, _SAME_WITHIN_NOISE * best.mean()), rounding):
         return "about as good"
     if training <= best_training + rounding:
