@@ -145,9 +145,7 @@ def copies(place):
 
 
 def main():
-    print(
-        f"{'work':<38}{'peer':<14}{'nearfit ms':>11}{'peer ms':>10}{'ratio':>8}{'target':>7}{'difference':>18}{'copies':>8}"
-    )
+    print(f"{'work':<38}{'peer':<14}nearfit ms    peer ms   ratio target        difference  copies")
     for place, row in enumerate(ROWS):
         if sys.argv[1:] and not any(word in row.name for word in sys.argv[1:]):
             continue
@@ -159,11 +157,9 @@ def main():
             theirs, values = best_time(partial(row.peer, x, y)), row.values and row.values(row.peer(x, y), x)
         difference = "" if values is None else f"{np.abs(values - row.ours(x, y)).max():.0e}"
         memory = f"{alone(copies, place):.2f}" if x.size > 10**7 else ""
-        print(
-            f"{row.name:<38}{row.peer_name:<14}{1e3 * ours:>11.2f}{1e3 * theirs:>10.1f}{theirs / ours:>7.1f}x{row.target:>6}x "
-            f"{verdict(theirs / ours >= row.target):<7}{difference:>10}{memory:>8}".rstrip(),
-            flush=True,
-        )
+        times = f"{1e3 * ours:>10.2f}{1e3 * theirs:>11.1f}{theirs / ours:>7.1f}x{row.target:>6}x"
+        met = verdict(theirs / ours >= row.target)
+        print(f"{row.name:<38}{row.peer_name:<14}{times} {met:<7}{difference:>10}{memory:>8}".rstrip(), flush=True)
 
 
 if __name__ == "__main__":

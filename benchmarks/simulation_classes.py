@@ -42,7 +42,8 @@ for name, draw in {
 }.items():
     share = samples(100, coverage, draw).mean()
     print(
-        f"log-odds 2·sin 2x, 2,000 {name} x, 100 samples: the band covers {share:.1%} (92-97%: {verdict(0.92 <= share <= 0.97)})"
+        f"log-odds 2·sin 2x, 2,000 {name} x, 100 samples: the band covers {share:.1%} "
+        f"(92-97%: {verdict(0.92 <= share <= 0.97)})"
     )
 middle = np.median(samples(50, index, 1)[:, 0])
 print(f"calibrated scores, 5,000 rows, 50 samples: median ICI {middle:.4f} (below 0.01: {verdict(middle < 0.01)})")

@@ -71,7 +71,12 @@ def by_definition(x, y, w, query, kernel, degree, family):
         return polished if abs(polished[0] - theta[0]) < 1e-3 else theta
 
     theta = climb(0)
-    if strength := max(1 - at(theta, 0)[2][0, 0], 0):
+    information = at(theta, 0)[2]
+    exists = (
+        np.linalg.eigvals(np.linalg.solve(design.T * weights @ design, information)).real.min()
+        > 1e-12 * information[0, 0]
+    )
+    if strength := max(1 - information[0, 0] * exists, 0):
         theta = climb(strength)
     _, _, information, variance = at(theta, 0)
     return theta, np.sum(kernel * weights * variance * (design @ np.linalg.inv(information)[0]) ** 2), strength
@@ -137,7 +142,7 @@ def test_the_penalty_fades_in_as_information_runs_out(family, kernel, tau, degre
     for row in range(1100, 4000, 150):
         weights = KERNELS[kernel](np.abs(x - x[row]) / tau)
         theta, _, strength = by_definition(x[:, None], y, np.ones(4000), x[row, None], weights, degree, family)
-        assert fit.fitted[row] == pytest.approx(mean_and_variance(family, theta[0])[0], rel=1e-6)
+        assert fit.fitted[row] == pytest.approx(mean_and_variance(family, theta[0])[0], abs=2e-8)
         strengths.append(strength)
     assert min(strengths) == 0
     assert max(strengths) > 0.99

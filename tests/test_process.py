@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 from problems import problem
 
 import nearfit as nf
+from nearfit.core.progress import stepping
 from nearfit.core.threads import in_parallel
 
 
@@ -85,3 +87,13 @@ def test_each_kernel_is_compiled_for_one_signature():
 def test_importing_and_help_load_nothing_heavy():
     code = "import sys, nearfit.cli.main; print({'numpy', 'numba', 'duckdb', 'matplotlib'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(("terminal", "delay", "shown"), [(True, 1e-9, True), (True, 1e3, False), (False, 1e-9, False)])
+def test_progress_shows_only_for_long_work_on_a_terminal(terminal, delay, shown, monkeypatch, capsys):
+    monkeypatch.setattr("nearfit.core.progress.DELAY", delay)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    for _ in stepping("waiting", range(2)):
+        time.sleep(0.15)  # longer than the bar's interval between updates
+    out, err = capsys.readouterr()
+    assert (out, "waiting" in err, bool(err)) == ("", shown, shown)

@@ -7,6 +7,7 @@ import numpy as np
 
 from nearfit import api
 from nearfit.core.fit import Fit, collected_warnings
+from nearfit.core.progress import stepping
 from nearfit.local.loess.model import MOST_PREDICTORS
 from nearfit.workflows.inputs import Inputs
 
@@ -35,7 +36,7 @@ def _suited(data: dict[str, Any]) -> list[Contender]:
 def contenders(data: dict[str, Any], note: Callable[[str], None]) -> list[Fit]:
     """Each with its flexibility chosen by validation. One that cannot be fitted is named and left out."""
     fits, problems = [], []
-    for model, options in _suited(data):
+    for model, options in stepping("fitting", _suited(data)):
         try:
             with collected_warnings():
                 (fit := model(**data, **options)).predict()

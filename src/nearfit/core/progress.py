@@ -1,19 +1,31 @@
-"""A progress bar for work that must be quadratic."""
+"""A progress bar, which appears once work has lasted two seconds, on a terminal or in a notebook only."""
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+DELAY = 2.0  # seconds
 
 
 @contextlib.contextmanager
-def progress(description: str, steps: int, long: bool) -> Iterator[Callable[..., None]]:
-    """Yields the function to call after each step. Shows only for `long` work, on a terminal or in a notebook."""
-    if not long or not (sys.stderr.isatty() or "ipykernel" in sys.modules):
+def progress(description: str, steps: int, may_be_long: bool = True) -> Iterator[Callable[..., object]]:
+    """Yields the function to call after each step, or with the number of steps. Any thread may call it."""
+    if not may_be_long or not ((sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules):
         yield lambda steps=1: None
         return
-    from rich.console import Console
-    from rich.progress import Progress
+    from tqdm import tqdm
 
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(description, total=steps)
-        yield lambda steps=1: bar.advance(task, steps)
+    layout = "{desc} {bar} {percentage:3.0f}%, {remaining} left"
+    with tqdm(desc=description, total=steps, delay=DELAY, leave=False, miniters=1, bar_format=layout) as bar:
+        yield bar.update
+
+
+def stepping(description: str, items: Sequence[Item], may_be_long: bool = True) -> Iterator[Item]:
+    """The items, with a step after each."""
+    with progress(description, len(items), may_be_long) as advance:
+        for item in items:
+            yield item
+            advance()

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from nearfit.core.progress import progress
 from nearfit.core.threads import in_parallel
 from nearfit.data.arrays import Floats
 
@@ -95,7 +96,8 @@ def select(
     scores: dict[float, Score] = {}
     for _ in range(3 if between else 1):
         fresh = sorted(set(ladder) - set(scores))
-        scores |= zip(fresh, in_parallel(score, fresh), strict=True)
+        with progress(f"choosing {parameter}", len(fresh)) as advance:
+            scores |= zip(fresh, in_parallel(lambda each: (score(each), advance())[0], fresh), strict=True)
         candidates = sorted(scores)
         best = _choose([scores[candidate] for candidate in candidates], lean, 0 if ascending else -1)
         if between:

@@ -10,6 +10,7 @@ import numpy as np
 from nearfit.core.families import Family, row_terms, terms_at
 from nearfit.core.jit import kernel
 from nearfit.core.lanes import splat
+from nearfit.core.progress import stepping
 from nearfit.core.threads import blocks
 from nearfit.data.arrays import Floats, Indices
 from nearfit.parametric.design import Sums
@@ -85,7 +86,9 @@ class Climber:
         phi, rate = np.zeros(len(to_errors)), rate or safe
         sums = likelihood.at(phi, False)
         path, objectives = [(sums.loglik, likelihood.theta(phi))], [sums.objective]
-        while len(path) <= epochs and distance(sums) ** 2 > _CLOSE * self.mass and rate > 1e-9 * safe * (not given):
+        for _ in stepping("passes", range(epochs if given else 3 * epochs + 60)):
+            if len(path) > epochs or distance(sums) ** 2 <= _CLOSE * self.mass:
+                break
             with np.errstate(all="ignore"):
                 moved = step(phi, sums, rate)
             if not np.abs(moved).max() < 1e100:

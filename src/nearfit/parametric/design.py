@@ -26,6 +26,7 @@ from nearfit.core.lanes import (
     total,
     where,
 )
+from nearfit.core.progress import stepping
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Indices
 from nearfit.parametric.basis import Basis
@@ -237,7 +238,8 @@ class Design:
             return sums
 
         tasks, result = self._tasks(work_a_row), None
-        for wave in blocks(len(tasks), max(2**23 // (shape[0] * shape[1]), 4)):  # bounds the memory of partial sums
+        waves = blocks(len(tasks), min(max(2**21 // (shape[0] * shape[1]), 4), 256))  # bound the partial sums' memory
+        for wave in stepping("a pass over the rows", waves, len(waves) > 1):
             for sums in in_parallel(partial_sum, tasks[wave]):
                 result = sums if result is None else np.add(result, sums, out=result)
         return np.zeros(shape) if result is None else result

@@ -13,6 +13,7 @@ import numpy as np
 from nearfit.core.families import Family, firth_gains, terms_at
 from nearfit.core.lazy import lazy
 from nearfit.core.newton import ACCEPTED, STEP, TRIAL, advance, cholesky, inverse_of
+from nearfit.core.progress import stepping
 from nearfit.data.arrays import Floats
 from nearfit.parametric.design import Design, Sums
 
@@ -95,7 +96,7 @@ class Likelihood:
     ) -> Maximum:
         """Newton's method in the first `free` coordinates. `path` gains the log-likelihood and θ of each step."""
         size, last, factor = search.shape[1] if free is None else free, math.inf, None
-        for _ in range(steps):
+        for _ in stepping("Newton's method", range(steps), self.y.size * size > 1e6):
             sums = self.at(search[TRIAL], factor is None)
             stale, factor = factor is not None, sums.information if factor is None else factor
             decrement = advance(search, size, sums.objective, sums.gradient, factor, stale)

@@ -10,6 +10,7 @@ from nearfit.core.families import Family, left_out_eta, saturated, terms_at
 from nearfit.core.fit import read_only, warn
 from nearfit.core.lazy import lazy
 from nearfit.core.newton import ACCEPTED, BEST, STEP, start_search
+from nearfit.core.progress import stepping
 from nearfit.core.quantiles import student
 from nearfit.core.selection import Score, Selection, halfway, select
 from nearfit.core.table import Table
@@ -113,7 +114,10 @@ class LogisticFit(GlobalFit):
         likelihood = Likelihood(self._design(), self.sample.y, self.sample.weights, self._penalty, self.firth)
         combinations = self._in_powers(np.eye(solution.basis.size))
         roots, lower, upper = np.array(
-            [profile(likelihood, solution.theta, solution.whitener, each, bound) for each in combinations]
+            [
+                profile(likelihood, solution.theta, solution.whitener, each, bound)
+                for each in stepping("profiles", list(combinations))
+            ]
         ).T
         return roots, lower, upper
 
@@ -211,7 +215,7 @@ class _Problem:
             return Score(training, validation, float(leverages.sum()), 1 / self.factor.weight)
 
         rungs = ridge_ladder(self.factor.weight * self.null.share * (1 - self.null.share), y.size, 1)[2:]
-        for ridge in reversed(rungs):
+        for ridge in stepping("choosing the ridge", rungs[::-1]):
             scores[ridge] = score(ridge)
         return select(
             "ridge", rungs, lambda ridge: scores.get(ridge) or score(ridge), "leaving out one row", 1.0, halfway

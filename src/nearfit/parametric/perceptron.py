@@ -27,6 +27,7 @@ from nearfit.core.lanes import (
     total,
 )
 from nearfit.core.lazy import lazy
+from nearfit.core.progress import stepping
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Indices
 from nearfit.data.options import positive_number, true_or_false, whole_number
@@ -302,9 +303,11 @@ class _Learner:
     def train(self) -> PerceptronFit:
         rule, state, order = self.rule, self.state, self._shuffled()
         each: Each = in_parallel if self.rows.size > _WORTH_SCORING else map
-        while len(self.history) < rule.epochs and self.history[-1:] != [0]:
+        for _ in stepping("passes", range(rule.epochs), self.rows.size * rule.epochs > 1e7):
             survivors, order = each(operator.call, [partial(self._pass, order), self._prepare])
             self.unscored += [survivors] * (not rule.average)
+            if not self.history[-1]:
+                break
         weights, converged = state[_WEIGHTS], not self.history[-1]
         if rule.average:
             weights = weights - state[_DELAYED] / (len(self.history) * len(self.rows))

@@ -9,6 +9,7 @@ import numpy as np
 
 from nearfit.core.families import Family, left_out_eta, link, saturated, terms_at
 from nearfit.core.fit import Fit, collected_warnings
+from nearfit.core.progress import stepping
 from nearfit.core.table import Table
 from nearfit.core.validation import block_length, describe_folds, folds
 from nearfit.data.arrays import Floats, Indices
@@ -80,7 +81,7 @@ def _predicted_at(fit: Fit, whole: Sample, rows: Indices) -> Floats:
 
 def _cross_validated(fit: Fit, parts: list[Indices]) -> Floats:
     predicted = np.empty(fit.sample.y.size)
-    for rows in parts:
+    for rows in stepping(f"validating {fit.name}", parts):
         predicted[rows] = _predicted_at(_without(fit, np.delete(np.arange(predicted.size), rows)), fit.sample, rows)
     return predicted
 
@@ -190,7 +191,7 @@ def learning_curve(fit: Fit) -> Table:
         for split in errors:
             order = random.permutation(sample.y.size)
             held_out = sample.subset(order[most:])
-            for place, size in enumerate(sizes):
+            for place, size in enumerate(stepping("learning curve", sizes.tolist())):
                 if np.ptp(sample.y[order[:size]]):
                     small = _without(fit, order[:size])
                     split[place, 0] = loss.by_row(small.sample, small.fitted).mean()

@@ -97,7 +97,9 @@ class LikelihoodSmoother:
                 errors,
             )
 
-        table = np.concatenate(in_parallel(run, blocks(at.size, _RUN if at.size > 4 * _RUN else _RUN // 8)), axis=1)
+        parts = blocks(at.size, _RUN if at.size > 4 * _RUN else _RUN // 8)
+        with progress("local fits", len(parts), at.size > 20_000) as advance:
+            table = np.concatenate(in_parallel(lambda part: (run(part), advance())[0], parts), axis=1)
         with np.errstate(over="ignore"):
             for power in range(1, len(terms)):
                 table[COEFFICIENTS + power :] /= counts.unit
