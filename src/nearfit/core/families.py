@@ -72,7 +72,8 @@ class Terms(NamedTuple):
 
 
 def terms_at(family: Family, eta: Floats, y: Floats | None = None) -> Terms:
-    table, observed = np.empty((3, eta.size + _WIDTH)), np.empty(0) if y is None else y
+    eta, observed = (np.require(each, np.float64, ["C", "W"]) for each in (eta, np.empty(0) if y is None else y))
+    table = np.empty((3, eta.size + _WIDTH))
     in_parallel(
         lambda part: _evaluate(family.value, eta, observed, part.start, part.stop, table), blocks(eta.size, 1 << 15)
     )

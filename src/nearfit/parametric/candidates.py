@@ -17,7 +17,7 @@ from nearfit.parametric.factor import Factor
 from nearfit.parametric.serial import serial_correlation
 
 # Validation charges a term twice the noise that it fits, and would add a useless one to a quarter of all fits.
-_LEAN_ON_DEGREE = 2.5
+_LEAN_ON_DEGREE = 3.5
 _ROUNDING = 1e-13  # of y's unit; closer fits are equally exact
 
 

@@ -78,7 +78,7 @@ class LikelihoodFit(LocalFit):
         return ordering.to_input(table.copy()), ordering.to_input(found.flags)
 
     def _mean(self, eta: Floats) -> Floats:
-        return terms_at(self._family, np.ascontiguousarray(eta)).mean.copy()
+        return terms_at(self._family, eta).mean.copy()
 
     @lazy
     def fitted(self) -> Floats:
@@ -92,7 +92,7 @@ class LikelihoodFit(LocalFit):
     def derivative(self, new: Any = None) -> Floats:
         """The slope of the probability or mean (per day, for dates), or [point, predictor] if there are several."""
         slopes, eta = super().derivative(new), self._for(new, lambda x: self._estimate(x, Want.COEFFICIENTS)[0][0])
-        return np.asarray((slopes.T * terms_at(self._family, np.ascontiguousarray(eta)).variance).T)
+        return np.asarray((slopes.T * terms_at(self._family, eta).variance).T)
 
     # Statistics
 
@@ -100,7 +100,7 @@ class LikelihoodFit(LocalFit):
     def _rows(self) -> tuple[Floats, Floats, Floats, Floats]:
         """The mean, variance, log-likelihood and leverage of each sorted row."""
         (y, weights), ordering = self._sorted, self._data.rows.ordering
-        terms = terms_at(self._family, ordering.repeat(self._own.coefficients[0]).copy(), y)
+        terms = terms_at(self._family, ordering.repeat(self._own.coefficients[0]), y)
         leverage = ordering.repeat(self._curve.at(ordering.points, errors=True).leverage) * weights * terms.variance
         return *terms, leverage.clip(max=1)
 
@@ -196,7 +196,7 @@ class LikelihoodFit(LocalFit):
         eta, (centre, se) = self._announced(new, Want.VALUE)[0], self._for(new, lambda x: self._at(x, errors))
         margin = se * critical_value(level, _KNOWN, self._length(self.trace) if kind == "simultaneous" else 0.0)
         lower, upper = corrected(eta, centre, margin, kind) if method == "corrected" else (eta - margin, eta + margin)
-        fit = terms_at(self._family, np.ascontiguousarray(eta))
+        fit = terms_at(self._family, eta)
         with np.errstate(over="ignore"):
             se = se * fit.variance
         return Interval(fit.mean, se, self._mean(lower), self._mean(upper), level, kind, method)

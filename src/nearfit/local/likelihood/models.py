@@ -38,7 +38,7 @@ def _score(
     family: Family, eta: Floats, leverage: Floats, y: Floats, weights: Floats, perfect: float, block: int = 0
 ) -> Score:
     """For rows or stretches, of which `block` are left out on each side. `perfect` is the saturated log-likelihood."""
-    fit = terms_at(family, np.ascontiguousarray(eta), y)
+    fit = terms_at(family, eta, y)
     pull, gone = weights * (y - fit.mean), weights * fit.variance
     trace = float(np.sum(gone * leverage))
     if block:

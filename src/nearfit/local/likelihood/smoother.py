@@ -202,7 +202,7 @@ class LikelihoodSmoother:
         table[:, piers] = found = self._in_windows(
             windows := Windows(at[piers], self.bandwidth.at(at[piers])), _LOOSE, errors
         )[0]
-        terms = terms_at(self.counts.family, found[COEFFICIENTS].copy())
+        terms = terms_at(self.counts.family, found[COEFFICIENTS])
         is_level = (found[STRENGTH] > 0) & (found[SHORT] == 0) & (terms.variance < 1e-3)
         spans = (
             is_level[:-1]

@@ -175,6 +175,19 @@ def _largest_change(work: Floats, count: int, step: Floats) -> float:
 
 
 @helper
+def _is_singular(window: Window, mass: float) -> bool:
+    """Whether the factored information has all but vanished in some direction, in which θ is then running off."""
+    factor, shares = window.information, window.shares
+    for a in range(1, len(shares)):
+        whole = mass * shares[a, a] / shares[0, 0]
+        for b in range(a):
+            whole += factor[a, b] ** 2
+        if factor[a, a] ** 2 < 1e-14 * whole:
+            return True
+    return False
+
+
+@helper
 def _has_peaked(window: Window, count: int, tolerance: float) -> bool:
     """After a small decrement: whether the step is small too, or goes on where the variance has vanished."""
     spread, step = 0.0, window.search[STEP]
@@ -217,6 +230,7 @@ def maximise(window: Window, count: int, family: int, tolerance: float, is_warm:
             if decrement <= 1e-16 * mass or steps == _MOST_FIRTH_STEPS:
                 return float(strength)
         elif decrement <= (tolerance if mass > 1.1 else TIGHT) ** 2 * mass and _has_peaked(window, count, tolerance):
+            mass = 0.0 if _is_singular(window, mass) else mass
             if mass >= 1:
                 return 0.0
             strength, steps, is_warm = 1 - mass, 0, False
