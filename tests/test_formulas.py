@@ -61,6 +61,26 @@ def test_summaries_name_columns_and_reference_levels():
     assert "size = 'small'; C(site, contr.treatment('north')) = 'north'" in fit.summary()
 
 
+def test_dates_share_an_origin_and_durations_keep_their_zero():
+    stay = pd.to_timedelta(30 + FRAME.k, "D")
+    frame = FRAME.assign(stay=stay, left=FRAME.day + stay)
+    assert_allclose(nf.linear("I(left - day) ~ k", frame).coef, [30, 1])
+    assert_allclose(nf.linear("k ~ I(left - day)", frame).coef, [-30, 1])
+    assert_allclose([nf.linear(f"k ~ {term}", frame).coef for term in ("stay", "I(stay)")], [[-30, 1]] * 2)
+
+
+def test_long_identifiers_stay_apart():
+    fit = nf.linear("y ~ C(id)", FRAME.assign(id=10**17 + 7 * FRAME.k))
+    assert fit.terms[1:] == [f"C(id)[T.{10**17 + 7 * k}]" for k in (1, 2)]
+
+
+def test_several_terms_of_one_column_keep_its_serial_correlation():
+    frame = FRAME.assign(y=np.cumsum(FRAME["dose mg"]))
+    one, other = nf.linear("y ~ day + I(day**2)", frame), nf.polynomial("y ~ day", frame, degree=2)
+    assert one.serial_correlation > 0.5
+    assert_allclose(one.coef_table(method="sandwich").se, other.coef_table(method="sandwich").se)
+
+
 def test_a_dot_stands_for_the_other_columns():
     fits = nf.linear("y ~ .", FRAME[["y", "x", "k", "w", "site"]], weights="w", by="site")
     assert fits["west"].terms == ["intercept", "x", "k"]
@@ -98,6 +118,13 @@ def test_absent_rows_teach_no_level_and_no_mean():
         ("np.log(k) ~ x", "infinite or undefined"),
         ("y ~ np.log(site)", "cannot evaluate"),
         ("y ~ nothing(x)", "cannot evaluate"),
+        ("y ~ C(day.dt.month)", "cannot evaluate"),
+        ("y ~ I(x^2)", r"x\*\*2"),
+        ("y ~ y + x", "response among its terms"),
+        ("y ~ x + C(k > 5)", "only one level"),
+        ("y ~ I(x - x.mean())", "depends on other rows"),
+        ("y ~ w + I(w > np.median(w))", "depends on other rows"),
+        ("y ~ I(x / np.max(x))", "depends on other rows"),
         ("site ~ x", "site holds text"),
     ],
 )

@@ -257,6 +257,37 @@ def test_hard_data_give_finite_answers(model, x, y, family):
     assert family in fit.summary().lower()
 
 
+@pytest.mark.parametrize("seed", [38, 55])
+def test_an_answer_does_not_depend_on_the_other_queries(seed):
+    random = np.random.default_rng(seed)
+    x = np.exp(random.normal(size=(200, 2)))
+    fit = nf.lwr(x, random.poisson(np.exp(2 * random.normal(size=200))), family="poisson", tau=0.5)
+    sparse = x[np.argsort(-x.sum(axis=1))[:10]] * 0.9
+    assert_allclose(fit.predict(sparse), [fit.predict([each])[0] for each in sparse], rtol=1e-6, atol=1e-9)
+    assert seed != 38 or fit.predict(sparse)[3] == pytest.approx(8.2165, abs=1e-4)  # from 60-digit arithmetic
+
+
+@pytest.mark.parametrize("surface", ["interpolate", "direct"])
+def test_sparse_counts_do_not_run_away_between_the_rows(surface):
+    random = np.random.default_rng(7)
+    x, y = random.normal(size=(300, 2)), random.poisson(0.1, 300)
+    grid = np.reshape(np.meshgrid(*np.linspace(x.min(axis=0), x.max(axis=0), 40).T), (2, -1)).T
+    assert nf.loess(x, y, family="poisson", span=0.3, surface=surface).predict(grid).max() <= 2 * y.max()
+
+
+def test_weights_that_add_up_to_1_are_relative():
+    y = ROWS % 5 == 0
+    assert_allclose(*(nf.lwr(ROWS, y, family="binomial", weights=each).fitted for each in (None, np.full(60, 1 / 60))))
+
+
+def test_vast_weights_leave_no_nan():
+    random = np.random.default_rng(8)
+    x, y = np.exp(random.normal(size=(200, 2))), random.random(200) < 0.3
+    assert np.isfinite(
+        nf.lwr(x, y, family="binomial", tau=0.5, weights=10 ** random.uniform(0, 6, 200)).interval().se
+    ).all()
+
+
 def test_all_counts_zero():
     fit = nf.lwr(ROWS, 0 * ROWS, tau=10, family="poisson")
     assert np.all((fit.fitted > 0) & (fit.fitted < 0.2) & (fit.flags() == nf.Flag.FIRTH))

@@ -52,6 +52,13 @@ def test_commands_mirror_the_functions(run, line, fit):
     assert json.loads(run(f"{name} in.csv {options} --json --grid 3")[0], parse_constant=pytest.fail)["points"]["fit"]
 
 
+@pytest.mark.parametrize(("labels", "others"), [(["1", "01", "001"], ["01", "1"]), (["2", "10", "3"], ["3", "10"])])
+def test_categories_keep_their_spelling_or_their_order(run, labels, others):
+    TABLE.assign(g=labels * 16).to_csv("in.csv", index=False)
+    terms = json.loads(run("linear in.csv --formula y~C(g) --json")[0])["coefficients"]["term"]
+    assert terms[1:] == [f"C(g)[T.{label}]" for label in others]
+
+
 def test_classes(run):
     out, err = run("perceptron in.csv -x x -x z -y sold --epochs 5 --average --out -")
     with pytest.warns(nf.NearfitWarning):

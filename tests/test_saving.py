@@ -74,8 +74,8 @@ def test_only_local_models_hold_their_rows(path):
 
 def test_a_formula_with_other_functions_is_not_saved(path):
     path.write_text("before")
-    with pytest.raises(ValueError, match=r"uses 'np\.cumsum'.*listed functions"):
-        nf.linear("y ~ np.cumsum(x)", FRAME).save(path)
+    with pytest.raises(ValueError, match=r"uses 'np\.sinc'.*listed functions"):
+        nf.linear("y ~ np.sinc(x)", FRAME).save(path)
     assert [each.read_text() for each in path.parent.iterdir()] == ["before"]
 
 

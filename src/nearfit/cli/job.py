@@ -59,6 +59,15 @@ def _for_json(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def _as_numbers_if_distinct(column: Column) -> Column:
+    """So that the levels 2 and 10 are in order, but 1 and 01 stay apart."""
+    with contextlib.suppress(ValueError):
+        numbers = np.asarray(column.labels).astype(np.float64)
+        if np.unique(numbers).size == numbers.size and np.all(np.abs(numbers) < 2**53):
+            return column._replace(values=numbers[column.values], labels=None)
+    return column
+
+
 @dataclass(frozen=True)
 class Job:
     """The options that are not a model's own. Each command has some of them."""
@@ -140,7 +149,9 @@ class Job:
         wanted |= dict.fromkeys(x, "term" if self.formula else "predictor")
         wanted |= {name: response for name in y if name not in x}
         wanted |= {self.weights: "number"} if self.weights and self.weights not in wanted else {}
-        table = self._read(self.file, wanted)
+        coded = parse(self.formula).coded if self.formula else set()
+        table = self._read(self.file, wanted | dict.fromkeys(coded, "group"))
+        table |= {name: _as_numbers_if_distinct(table[name]) for name in coded}
         weights = table[self.weights] if self.weights else None
         if weights and (negative := read_numbers(weights, "weights") < 0).any():
             raise ValueError(f"column {weights.name!r} has a negative weight in row {negative.argmax() + 1:,}")

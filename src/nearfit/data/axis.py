@@ -78,8 +78,10 @@ class Axis:
         return cls(column.name, kind, *origin, zone=column.zone)  # type: ignore[misc]
 
     @property
-    def zero(self) -> int:
-        """The coordinate that coefficients count from: that of the number 0, or of the first date."""
+    def zero(self) -> float:
+        """The coordinate that coefficients count from: that of the number or duration 0, or of the first date."""
+        if self.kind == "durations":
+            return -(self.origin * 1e9 + self.nanoseconds) / _NANOSECONDS_A_DAY
         return -self.origin if self.kind == "numbers" else 0
 
     @property

@@ -3,10 +3,11 @@
 formulaic parses and evaluates them. What it learns from the fitted rows is kept as plain data, for new rows and files.
 """
 
+import contextlib
 import copy
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from nearfit.data.axis import Axis, unseen_level
 from nearfit.data.columns import Column
 from nearfit.data.expressions import check_listed, names_in
 from nearfit.data.sample import Sample, count, limits_of, listed
+from nearfit.data.scale import subsample
 
 _MOST_CHARACTERS, _MOST_LEVELS = 100_000, 5000
 
@@ -55,6 +57,14 @@ class Parsed(NamedTuple):
         found = [pair for term in self.terms for factor in term for pair in factor.names.items()]
         return dict(found) | {name: True for name, is_value in found if is_value}
 
+    @property
+    def coded(self) -> set[str]:
+        """The columns that are used only as categories, as in C(site)."""
+        uses = [(name, factor.text) for term in self.terms for factor in term for name in factor.names]
+        return {name for name, _ in uses} - {
+            name for name, text in uses if not re.match(rf"C\(`?{re.escape(name)}`?[,)]", text)
+        }
+
     def without_intercept(self) -> "Parsed":
         return self._replace(terms=tuple(term for term in self.terms if term != _ONE))
 
@@ -90,28 +100,46 @@ def parse(text: str, columns: tuple[str, ...] = ()) -> Parsed:
         raise ValueError(f"the formula {text!r} must have one response on its left; put arithmetic in I(...)")
     parsed = Parsed(text, left[0][0], right)
     if not any(parsed.names.values()):
-        raise ValueError(f"the formula {text!r} has no predictors")
+        raise ValueError(f"the formula {text!r} has no predictors; for a mean alone, use polynomial with degree=0")
+    if (parsed.response,) in right:
+        raise ValueError(f"the formula {text!r} has its response among its terms")
     return parsed
 
 
-def _frame(axes: Sequence[Axis], points: Floats) -> Any:
-    """Dates count days from the first."""
+def _first_date(axes: Sequence[Axis]) -> tuple[int, int]:
+    return min(((axis.origin, axis.nanoseconds) for axis in axes if axis.kind == "dates"), default=(0, 0))
+
+
+def _frame(axes: Sequence[Axis], points: Floats, coded: Collection[str] = ()) -> Any:
+    """Dates count days from the first of them all. Integers that are `coded` categories keep every digit."""
     import pandas as pd
 
+    first = _first_date(axes)
+
     def column(axis: Axis, values: Floats) -> Any:
-        return (
-            pd.Categorical.from_codes(values.astype(np.intp), list(axis.labels))
-            if axis.kind == "text"
-            else values - axis.zero
-        )
+        if axis.kind == "text":
+            return pd.Categorical.from_codes(values.astype(np.intp), list(axis.labels))
+        if axis.kind == "dates":
+            return values + (axis.origin - first[0] + (axis.nanoseconds - first[1]) / 1e9) / 86_400
+        return values.astype(np.int64) + axis.origin if axis.origin and axis.name in coded else values - axis.zero
 
     return pd.DataFrame({axis.name: column(axis, values) for axis, values in zip(axes, points, strict=True)})
+
+
+@contextlib.contextmanager
+def _evaluating() -> Iterator[None]:
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except Exception as problem:  # the user's expression may raise anything
+        hint = "; write a power as x**2" * ("xor" in str(problem))
+        raise ValueError(f"cannot evaluate the formula: {_plain(problem)}{hint}") from None
 
 
 def _materialise(
     terms: Terms, frame: Any, context: Mapping[str, Any], states: Any, levels: Mapping[str, list[Any]]
 ) -> Any:
-    from formulaic import ModelSpec, SimpleFormula, errors
+    from formulaic import ModelSpec, SimpleFormula
     from formulaic.parser import types
 
     formula = SimpleFormula(
@@ -121,11 +149,8 @@ def _materialise(
     spec = ModelSpec(
         formula, output="numpy", na_action="ignore", transform_state=copy.deepcopy(states), encoder_state=encoders
     )
-    try:
-        with np.errstate(all="ignore"):
-            return spec.get_model_matrix(frame, context=context)
-    except (errors.FormulaicError, TypeError) as problem:
-        raise ValueError(f"cannot evaluate the formula: {_plain(problem)}") from None
+    with _evaluating():
+        return spec.get_model_matrix(frame, context=context)
 
 
 def _values_of(text: str, frame: Any, context: Mapping[str, Any], states: Any) -> np.ndarray:
@@ -135,7 +160,8 @@ def _values_of(text: str, frame: Any, context: Mapping[str, Any], states: Any) -
 
     if text in frame:
         return np.asarray(frame[text])
-    found = stateful_eval(text, LayeredMapping(dict(frame), context, TRANSFORMS), {}, copy.deepcopy(states), None)
+    with _evaluating():
+        found = stateful_eval(text, LayeredMapping(dict(frame), context, TRANSFORMS), {}, copy.deepcopy(states), None)
     return np.asarray(getattr(found, "__wrapped__", found))
 
 
@@ -168,9 +194,9 @@ class Formula:
         """From the source's coordinates to the model's. Unless `strict`, an unseen level is missing, not an error."""
         result, known = np.full((len(self.names), points.shape[1]), np.nan), np.asarray(~np.isnan(points).any(axis=0))
         if known.any() and self.levels:
-            known[known] = ~self._unseen(_frame(self.source.axes, points[:, known]), strict)
+            known[known] = ~self._unseen(_frame(self.source.axes, points[:, known], self.parsed.coded), strict)
         if known.any():
-            frame = _frame(self.source.axes, points if known.all() else points[:, known])
+            frame = _frame(self.source.axes, points if known.all() else points[:, known], self.parsed.coded)
             matrix = _materialise(self.parsed.terms, frame, self.context, self.states, self.levels)
             if (names := tuple(map(_tidy, matrix.model_spec.column_names))[self.parsed.has_intercept :]) != self.names:
                 raise ValueError(
@@ -220,12 +246,36 @@ def _with_seen_labels(source: Sample) -> Sample:
     return replace(source, axes=tuple(axes), limits=limits_of(x))
 
 
+def _check_fitted_rows(formula: Formula, frame: Any, x: Floats) -> None:
+    """Each category must vary, and new rows must get the terms that they would have had among these."""
+    for text, levels in formula.levels.items():
+        if len(levels) < 2:
+            raise ValueError(f"{text} has only one level, so it has no effect to fit; leave it out")
+    if "levels" in formula.parsed.text:
+        formula._unseen(frame, True)
+    if all(
+        factor.kind != "python" or set(factor.names) <= {"C", *formula.parsed.coded}
+        for term in formula.parsed.terms
+        for factor in term
+    ):
+        return
+    size = x.shape[1]
+    some = np.argsort(subsample(formula.source.x[0]))[min(size, 1024) // 5 :][:5]
+    rows = subsample(np.arange(size))[some]
+    again, scale = formula.predictors(formula.source.x[:, rows]), np.abs(limits_of(x)).max(axis=1, keepdims=True)
+    if (wrong := np.flatnonzero(~(np.abs(again - x[:, rows]) <= 1e-9 * scale).all(axis=1))).size:
+        raise ValueError(
+            f"{formula.names[wrong[0]]} depends on other rows than its own, so it could not be computed for new ones; "
+            "use center(x) or scale(x), or a constant, or compute it as a column"
+        )
+
+
 def expanded(parsed: Parsed, source: Sample, context: Mapping[str, Any], by_rows: bool) -> Sample:
     """The sample whose predictors are the formula's terms."""
     if parsed.is_plain and all(axis.kind != "text" for axis in source.axes):
         return source
     source = _with_seen_labels(source)
-    frame = _frame(source.axes, source.x)
+    frame = _frame(source.axes, source.x, parsed.coded)
     for text in {factor.text for term in parsed.terms for factor in term if factor.text.startswith("C(")}:
         if (size := len(set(_values_of(text, frame, context, {}).tolist()))) > _MOST_LEVELS:
             raise ValueError(f"{text} has {size:,} levels, and at most {_MOST_LEVELS:,} can be fitted")
@@ -250,8 +300,14 @@ def expanded(parsed: Parsed, source: Sample, context: Mapping[str, Any], by_rows
         and len(each) > 1
     }
     formula = Formula(parsed, source, context, spec.transform_state, levels, references, names)
-    # A date that is a term by itself keeps its axis.
-    kept = {axis.name: axis for axis in source.axes if axis.kind in ("dates", "durations")}
+    _check_fitted_rows(formula, frame, x)
+    # A date or a duration that is a term by itself keeps its kind.
+    origins = {"dates": _first_date(source.axes), "durations": (0, 0)}
+    kept = {
+        axis.name: Axis(axis.name, axis.kind, *origins[axis.kind], axis.zone)
+        for axis in source.axes
+        if axis.kind in origins
+    }
     try:
         idle = formula.predictors(source.idle_x, strict=False)
     except ValueError:  # such as a spline outside its knots, which rows that take no part must not make fatal

@@ -14,7 +14,7 @@ def _scattered(count: int, size: int) -> Indices:
     return (np.arange(size) * 0.6180339887498949 % 1 * count).astype(np.intp)
 
 
-def subsample(values: Floats, size: int = 1024) -> Floats:
+def subsample(values: np.ndarray, size: int = 1024) -> np.ndarray:
     """Some of the values along the last axis, the same ones every time."""
     return values if values.shape[-1] <= size else values[..., _scattered(values.shape[-1], size)]
 

@@ -50,7 +50,7 @@ class Candidates:
 
     @classmethod
     def of(cls, sample: Sample, y: Floats, unit: float) -> "Candidates":
-        return cls(sample, y, unit, block_length(serial_correlation(sample), y.size))
+        return cls(sample, y, unit, block_length(serial_correlation(sample, y), y.size))
 
     @property
     def _method(self) -> str:

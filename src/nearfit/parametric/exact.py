@@ -84,7 +84,7 @@ def _gradient(design: Design, theta: Floats, y: Floats, weights: Floats | None) 
 
 
 def refined(
-    design: Design, theta: Floats, whitener: Floats, y: Floats, weights: Floats | None, origins: list[int]
+    design: Design, theta: Floats, whitener: Floats, y: Floats, weights: Floats | None, origins: list[float]
 ) -> Floats:
     """What `Basis.to_powers` gives for the exact solution, of which θ is an approximation."""
     pair, last = np.stack([theta, np.zeros(theta.size)]), np.inf

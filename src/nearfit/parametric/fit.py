@@ -98,7 +98,7 @@ class GlobalFit(Fit):
     @lazy
     def serial_correlation(self) -> float:
         """With one predictor, the correlation found between the noise of neighbouring rows; otherwise 0."""
-        return serial_correlation(self.sample, len(self._terms[-1]))
+        return serial_correlation(self.sample, self._errors) if len(self.sample.source.axes) == 1 else 0.0
 
     # The fit at rows and at new points
 

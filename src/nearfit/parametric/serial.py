@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from nearfit.data.arrays import Indices
+from nearfit.data.arrays import Floats, Indices
 from nearfit.data.sample import Sample
-from nearfit.data.scale import binary_unit
 from nearfit.parametric.basis import polynomial_basis
 from nearfit.parametric.design import Design
 from nearfit.parametric.factor import determined, factorise
@@ -27,29 +26,27 @@ def _middle_rows(sample: Sample) -> Indices:
     return rows[np.argsort(x[rows])] if rows.size < 20 * _STRETCH else rows[:0]
 
 
-def serial_correlation(sample: Sample, degree: int = 1) -> float:
-    """Between neighbouring x, or 0 where chance explains it.
+def serial_correlation(sample: Sample, residuals: Floats) -> float:
+    """Between neighbouring x, or 0 where chance explains it. The `residuals` count in y's binary unit.
 
-    A stiff model leaves correlated residuals whatever the noise. So they come from a flexible pilot, of at
-    least this `degree`, and on large data from one through the middle rows alone.
+    A stiff model leaves correlated residuals whatever the noise. So they come from a flexible pilot through
+    them, and on large data from one through the middle rows alone.
     """
-    if len(sample.axes) > 1:
+    sample = sample.source
+    if len(sample.axes) > 1 or sample.axes[0].kind == "text":
         return 0.0
     rows = _middle_rows(sample)
     starts = np.flatnonzero(np.diff(sample.x[0, rows], prepend=-np.inf))
-    if starts.size < max(_FEWEST, 4 * degree):
+    if starts.size < _FEWEST:
         return 0.0
     some = sample.subset(rows)
-    y = some.y - some.y[some.y.size // 2]
-    y /= binary_unit(np.abs(y).max())
-    basis, _ = polynomial_basis(some, max(min(starts.size // 8, 10), degree))
+    y = residuals[rows]
+    basis, _ = polynomial_basis(some, min(starts.size // 8, 10))
     factor = determined(factorise(Design(basis, some.x), y, some.weights), some, False, 0)
-    residuals = y - Design(factor.basis, some.x).times(factor.projection @ factor.whitener())
-    if np.abs(residuals).max() < 1e-9:
+    left = y - Design(factor.basis, some.x).times(factor.projection @ factor.whitener())
+    if np.abs(left).max() < 1e-9:
         return 0.0
-    z = np.add.reduceat(
-        residuals if some.weights is None else np.sqrt(some.weights / some.weights.max()) * residuals, starts
-    )
+    z = np.add.reduceat(left if some.weights is None else np.sqrt(some.weights / some.weights.max()) * left, starts)
     energy, products = float(np.sum(z * z)), z[1:] * z[:-1]
     if not energy:
         return 0.0

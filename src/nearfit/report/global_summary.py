@@ -69,12 +69,9 @@ def _perceptron_lines(facts: Facts) -> dict[str, str]:
 
 
 def global_lines(fit: Fit, facts: Facts) -> dict[str, str]:
-    firsts = [
-        f"{axis.name} counts days from {axis.values(np.zeros(1))[0].item()}"
-        for axis in fit.sample.source.axes
-        if axis.kind in ("dates", "durations")
-    ]
-    lines = {"dates": "; ".join(firsts)} if firsts else {}
+    firsts = {axis.name: axis.values(np.zeros(1))[0].item() for axis in fit.sample.source.axes if axis.kind == "dates"}
+    firsts = dict.fromkeys(firsts, min(firsts.values(), default=None)) if fit.sample.formula else firsts
+    lines = {"dates": "; ".join(f"{name} counts days from {first}" for name, first in firsts.items())} if firsts else {}
     if not isinstance(fit, GlobalFit):
         return lines | _perceptron_lines(facts)
     model = (

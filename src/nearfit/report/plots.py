@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from nearfit.core.fit import Fit
+from nearfit.core.fit import Fit, collected_warnings, warn
 from nearfit.data.options import one_of
 from nearfit.local.fit import LocalFit
 from nearfit.parametric.least_squares import LinearFit, PolynomialFit, polynomial
@@ -65,6 +65,14 @@ def plot_groups(groups: Groups, ax: Axes | None) -> Any:
 
 def plot(fit: Any, ax: Axes | None, kind: str, at: Any = None, band: Band | None = None) -> Any:
     """Returns the axes or, where the picture has panels, an array of them."""
+    with collected_warnings() as remarks:
+        drawn = _draw(fit, ax, kind, at, band)
+    for remark in remarks[:1]:
+        warn(remark)
+    return drawn
+
+
+def _draw(fit: Any, ax: Axes | None, kind: str, at: Any, band: Band | None) -> Any:
     one_of(kind, "kind", [name for name, kinds in _KINDS.items() if isinstance(fit, kinds)])
     if kind == "selection" and fit.selection is None:
         raise ValueError('there is no selection to plot, as nothing was left to choose; fit with "auto"')

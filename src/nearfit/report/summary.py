@@ -23,6 +23,10 @@ def _level(level: Any) -> str:
     return f"{level:g}" if isinstance(level, float) else repr(level)
 
 
+def _references(facts: Facts) -> str:
+    return "; ".join(f"{name} = {_level(level)}" for name, level in facts["references"].items())
+
+
 def facts_of(fit: Fit, level: float = 0.95, kind: str = "confidence", method: str | None = None) -> Facts:
     """Where the `kind` of band is "none", a local fit also leaves out what needs the fit at every row."""
     sample, selection = fit.sample, fit.selection
@@ -61,7 +65,7 @@ def summarise(fit: Fit, facts: Facts | None = None) -> Summary:
     if fit.sample.labels is not None:
         lines["event"] = f"{event(fit.sample)}, against {fit.sample.labels.tolist()[0]!r}"
     if facts["references"]:
-        lines["reference"] = "; ".join(f"{name} = {_level(level)}" for name, level in facts["references"].items())
+        lines["reference"] = _references(facts)
     lines |= local_lines(fit, facts) if isinstance(fit, LocalFit) else global_lines(fit, facts)
     tables = ["\n" + textwrap.indent(str(table), "  ") for table in global_tables(facts)]
     return Summary("\n".join([f"{fit.name} of {fit.sample.described}", *laid_out(lines), *tables]))
@@ -85,11 +89,18 @@ def summarise_groups(groups: Groups, facts: Facts | None = None) -> Summary:
             ", ".join(f"{part:.3g}" for part in cell) if isinstance(cell, tuple) else math.nan if cell is None else cell
             for cell in cells
         ]
+    for name, cells in (
+        ("event", [repr(each["event"]) for each in shown]),
+        ("reference", [_references(each) for each in shown]),
+    ):
+        if len(set(cells)) > 1 or (name == "reference" and cells[0]):
+            columns[name] = cells
     if "coefficients" in shown[0]:
         by_term = [dict(zip(each["coefficients"]["term"], each["coefficients"]["coef"], strict=True)) for each in shown]
         for term in list(dict.fromkeys(term for each in by_term for term in each))[:6]:
             columns[f"coef {term}"] = [each.get(term, math.nan) for each in by_term]
     title = f"{first.name} of {first.sample.described}, by {', '.join(groups.by)}: {count(len(groups), 'group')}"
+    title += f", for {event(first.sample)}" if first.sample.labels is not None and "event" not in columns else ""
     lines = [str(Table(title + f", the first {len(labels)}" * (len(labels) < len(groups)), **columns))]
     failures = list(groups.failed.items())[:_MOST_GROUPS_SHOWN]
     lines += [line for label, reason in failures for line in laid_out({"failed": f"{group_name(label)}: {reason}"})]

@@ -84,6 +84,8 @@ def anova(small: Fit, large: Fit) -> Anova:
         raise ValueError(
             "anova takes two fits made by loess, by linear or polynomial, or by logistic; compare takes any"
         )
+    if isinstance(small, LoessFit) and {small.family, large.family} != {"gaussian"}:
+        raise ValueError('anova tests loess fits of family="gaussian" only; rank the others with compare')
     check_same_data(fits, "anova")
     if isinstance(small, GlobalFit) and isinstance(large, GlobalFit):
         return _of_global(small, large)

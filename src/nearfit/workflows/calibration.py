@@ -119,9 +119,13 @@ class Calibration:
     def slope(self) -> float:
         """Of the outcome's log-odds on the scores'. It is ideally 1, and less where the scores are too extreme.
 
-        It is Firth's estimate if the scores separate the classes, and NaN if they are all equal.
+        Scores of 0 and 1 have no log-odds, and take no part. It is Firth's estimate if the others separate the classes,
+        and NaN if they are all equal or hold one class only.
         """
-        line = fit_logistic(self.curve.sample, True, 0.0, "auto", "drop", Solver())
+        rows = np.flatnonzero(self.sample.x[0] * (1 - self.sample.x[0]))
+        if not 0 < self.sample.y[rows].sum() < rows.size:
+            return math.nan
+        line = fit_logistic(self.curve.sample.subset(rows), True, 0.0, "auto", "drop", Solver())
         return math.nan if line.dropped else float(line.coef[1])
 
     @lazy

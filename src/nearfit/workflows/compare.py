@@ -113,7 +113,7 @@ def label(fit: Fit) -> str:
         for name, value in shown.items()
         if value is not None
     ]
-    return ", ".join([fit.name, *parts])
+    return ", ".join([fit.name, *[fit.family] * (isinstance(fit, LocalFit) and fit.family != "gaussian"), *parts])
 
 
 class Comparison(Table):
@@ -134,12 +134,14 @@ class Comparison(Table):
         return plot_comparison(self, ax, kind)
 
 
-def _verdict(losses: Floats, best: Floats, training: float, best_training: float, rounding: float) -> str:
+def _verdict(
+    losses: Floats, best: Floats, training: float, best_training: float, rounding: float, may_tie: bool = True
+) -> str:
     excess, chance = (
         losses.mean() - best.mean(),
         np.std(np.clip((losses - best) / (best.mean() or 1), -1e100, 1e100)) * best.mean() / np.sqrt(best.size),
     )
-    if excess <= max(_SAME * best.mean(), min(chance, _SAME_WITHIN_NOISE * best.mean()), rounding):
+    if may_tie and excess <= max(_SAME * best.mean(), min(chance, _SAME_WITHIN_NOISE * best.mean()), rounding):
         return "about as good"
     if training <= best_training + rounding:
         return "overfits"
@@ -163,7 +165,11 @@ def compare(*fits: Fit) -> Comparison:
     sizes = np.array([getattr(fit, "trace", len(fit.sample.axes) + 1.0) for fit in fits])
     validation, rounding = np.array([each.mean() for each in losses]), float(np.square(1e-12 * np.ptp(sample.y)))
     best, *others = order = np.lexsort([sizes, validation.clip(rounding)]).tolist()
-    verdicts = [_verdict(losses[k], losses[best], training[k], training[best], rounding) for k in others]
+    verdicts = ["best"]
+    for k in others:
+        verdicts.append(
+            _verdict(losses[k], losses[best], training[k], training[best], rounding, "fits" not in verdicts[-1])
+        )
     several = len({fit.sample.predictors for fit in fits}) > 1
     table = Comparison(
         f"fits of {sample.response} by {loss.name}, with validation {method}",
@@ -171,7 +177,7 @@ def compare(*fits: Fit) -> Comparison:
         parameters=sizes[order].round(1),
         training=training[order],
         validation=validation[order],
-        verdict=["best", *verdicts],
+        verdict=verdicts,
     )
     table.fits, table.loss, table.method = tuple(fits[k] for k in order), loss.name, method
     return table

@@ -170,12 +170,14 @@ def _moved(
 
 @routine
 def _errors(window: Window, count: int, family: int, has_noise: bool) -> tuple[float, float]:
-    """eᵀI⁻¹e, and the variance Σ K²·noise·variance·(eᵀI⁻¹b)², for the query's terms e in search[ACCEPTED]."""
+    """eᵀI⁻¹e, and the variance Σ K²·noise·variance·(eᵀI⁻¹b)², for the query's terms e."""
     keep_loops_rolled()
     work, shares, search, _, information = window[:5]
     end, terms, leverage = len(work), len(shares), 0.0
     evaluate(window, count, family)
     cholesky(information, terms)
+    for a in range(terms):
+        search[ACCEPTED, a] = window.query[a]
     forward(information, terms, search, ACCEPTED + 0 * terms, ACCEPTED + 1 + 0 * terms)
     for a in range(terms):
         leverage += search[ACCEPTED, a] ** 2
@@ -208,6 +210,9 @@ def _fit_run(z: Floats, columns: Floats, metric: Floats, tree: Tree, ranges: Ind
             for a in range(terms):
                 previous[a] = curves[curve, a]
             _moved(recipe, lowered, previous, anchors[max(i - 1, 0)], place, basis, curves[curve])
+        for axis in range(metric.size):
+            place[axis, 0] = at[i, axis]
+        _moved(recipe, lowered, answer, anchor, place, basis, previous)  # leaves the query's monomials in `basis`
         bandwidth, kink = 1 / sharpness[i] if sharpness[i] else 0.0, query[0] if inner == 3 else math.inf
         widest = bandwidth / (4 if inner else 2 + abs(query[0]) * sharpness[i])
         for attempt in range(2000):  # until the cells are narrow enough for the curves that they give
@@ -224,6 +229,9 @@ def _fit_run(z: Floats, columns: Floats, metric: Floats, tree: Tree, ranges: Ind
                 for a in range(b + 1, terms):
                     search[TRIAL, b] += shares[a, b] * free[a]
                 search[TRIAL, b] *= shares[b, b] != 0
+                window.query[b] = basis[b, 0, 0] * (shares[b, b] != 0)
+                for a in range(b if shares[b, b] else 0):
+                    window.query[b] -= shares[b, a] * window.query[a]
             table[i, STRENGTH] = maximise(window, count, family, tolerance, is_warm)
             _to_monomials(search[TRIAL], shares, answer)
             _to_monomials(window.unpenalised, shares, free)
@@ -231,17 +239,8 @@ def _fit_run(z: Floats, columns: Floats, metric: Floats, tree: Tree, ranges: Ind
                 break
             widest, is_warm = widest / 2 if attempt > 8 else widest, i >= 0
 
-        for axis in range(metric.size):
-            place[axis, 0] = at[i, axis]
-        _moved(recipe, lowered, answer, anchor, place, basis, previous)
-        for a in range(terms):
-            table[i, COEFFICIENTS + a] = previous[a]
+        _moved(recipe, lowered, answer, anchor, place, basis, table[i, COEFFICIENTS:])
         if wants_errors:
-            for a in range(terms):  # the query's value of each orthogonal term
-                value = basis[a, 0, 0]
-                for b in range(a):
-                    value -= shares[a, b] * search[ACCEPTED, b]
-                search[ACCEPTED, a] = value if shares[a, a] else 0.0
             table[i, LEVERAGE], table[i, SPREAD] = _errors(window, count, family, len(columns) > 2)
 
 

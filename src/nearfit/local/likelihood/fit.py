@@ -23,6 +23,7 @@ from nearfit.local.models import LwrFit, LwrSurfaceFit
 from nearfit.local.solve import Want
 
 _POOL = 50  # the fewest rows on each side from which a dispersion is judged
+_OVERDISPERSED = 1.2
 _KNOWN = 1e7  # degrees of freedom, of a variance that the family gives
 
 
@@ -42,9 +43,10 @@ class LikelihoodFit(LocalFit):
 
     @lazy
     def _sorted(self) -> tuple[Floats, Floats]:
-        """y and w of the sorted rows."""
+        """y and w of the sorted rows. Weights that are all below 1 can only be relative, so the largest counts as 1."""
         ordering, weights = self._data.rows.ordering, self.sample.weights
-        return ordering.sort(self.sample.y), np.ones(self.sample.rows) if weights is None else ordering.sort(weights)
+        trials = np.ones(self.sample.rows) if weights is None else ordering.sort(weights) / min(weights.max(), 1)
+        return ordering.sort(self.sample.y), trials
 
     @lazy
     def _counts(self) -> Counts:
@@ -128,7 +130,8 @@ class LikelihoodFit(LocalFit):
     def _scatter(self) -> tuple[Floats, Floats]:
         """Each sorted row's squared residual, and what the family expects of it. One trial can show no excess."""
         (y, weights), (mean, variance, _, leverage) = self._sorted, self._rows
-        expected = weights * variance * (1 - leverage) + 1e-300
+        mean = mean.clip(max=1e100)
+        expected = weights * variance.clip(max=1e100) * (1 - leverage) + 1e-300
         if self._family == Family.POISSON:
             return weights * (y - mean) ** 2, expected
         return np.square(weights * (y - mean)) if np.any(y * (1 - y)) else expected, expected
@@ -156,7 +159,7 @@ class LikelihoodFit(LocalFit):
         """The method that `interval` uses unless told otherwise."""
         if self.selection and len(self.sample.axes) <= 3:
             return "corrected"
-        return "classical" if self.name == "loess" else "sandwich"
+        return "classical" if self.name == "loess" and self.sigma**2 < _OVERDISPERSED else "sandwich"
 
     @lazy
     def _dispersed(self) -> Counts:
@@ -165,7 +168,7 @@ class LikelihoodFit(LocalFit):
         if squares is expected:
             return self._counts
         pool = max(self.sample.rows / max(self.trace, 1), _POOL)
-        dispersion = np.maximum(ordering.nearby(squares, pool) / ordering.nearby(expected, pool).clip(1e-300), 1)
+        dispersion = (ordering.nearby(squares, pool) / ordering.nearby(expected, pool).clip(1e-50)).clip(1, 1e50)
         columns = self._counts.points.columns
         return Counts(Points(ordering.points, np.concatenate([columns, dispersion * columns])), self._family)
 

@@ -96,7 +96,7 @@ class InterpolatedLikelihood:
         at = np.ascontiguousarray(np.atleast_2d(queries))
         table, flags, cells = self._blended(at, errors)
         outside = ((at < self.limits[0]) | (at > self.limits[1])).any(axis=0)
-        if (rest := np.flatnonzero(outside | self._failed[cells])).size:
+        if (rest := np.flatnonzero(outside | self._failed[cells] | (self.direct.counts.excess(at, table[0]) > 0))).size:
             found = self._direct_at(at[:, rest], errors)
             table[:, rest], flags[rest] = [found.coefficients[0], found.leverage, found.variance], found.flags
         return Found(table[:1], table[1], table[2], flags)

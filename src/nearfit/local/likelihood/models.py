@@ -38,13 +38,14 @@ def _score(
     family: Family, eta: Floats, leverage: Floats, y: Floats, weights: Floats, perfect: float, block: int = 0
 ) -> Score:
     """For rows or stretches, of which `block` are left out on each side. `perfect` is the saturated log-likelihood."""
+    eta, leverage = eta.clip(-1e100, 200 if family == Family.POISSON else 1e100), leverage.clip(max=1e100)
     fit = terms_at(family, eta, y)
     pull, gone = weights * (y - fit.mean), weights * fit.variance
     trace = float(np.sum(gone * leverage))
     if block:
         pull, gone = moving_sum(pull, block), moving_sum(gone, block)
     # A row that all but decides its own fit would be predicted wildly, and outvote all the others.
-    without = terms_at(family, eta - pull * leverage / (1 - gone * leverage).clip(0.2), y)
+    without = terms_at(family, eta - (pull * leverage / (1 - gone * leverage).clip(0.2)).clip(-100, 100), y)
     training, validation = (
         2 * (perfect - float(np.sum(weights * each.loglik))) / weights.sum() for each in (fit, without)
     )

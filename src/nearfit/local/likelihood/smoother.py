@@ -1,7 +1,7 @@
 """A local likelihood with everything decided: the points, the family, the windows and the polynomial."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,17 +12,17 @@ from nearfit.core.progress import progress
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Bits, Floats, Indices
 from nearfit.data.scale import binary_unit, centre_and_spread, subsample
-from nearfit.local.bandwidth import Bandwidth, Width
+from nearfit.local.bandwidth import Bandwidth, Width, kth_distance
 from nearfit.local.engines.cells import NO_TREE, Tree, grow_tree
 from nearfit.local.engines.neighbours import balls, never_empty
 from nearfit.local.engines.search import Neighbourhood, kth_distances, neighbourhoods, squared_distances, visit
 from nearfit.local.engines.sums import FAINTEST, Balls, Flag, Points, Windows
 from nearfit.local.estimate import Polynomial
 from nearfit.local.likelihood.engine import COEFFICIENTS, LEVERAGE, SHORT, SPREAD, STRENGTH, fit_run
-from nearfit.local.likelihood.window import TIGHT
+from nearfit.local.likelihood.window import LOOSE, TIGHT
 from nearfit.local.panels import tabulate
 
-_LOOSE = 5e-5  # a last step in η, where nothing but the value is wanted
+_WILD = 4.0  # an excess that no precision excuses
 _RUN = 256  # queries that follow one another's answers
 _TABULATED, _SATURATED = 1e-8, 1e-4  # the errors allowed in the mean, and relatively in η
 _BRIDGED = 2e-7  # the most that the mean may change between two queries, for a line to join them
@@ -58,6 +58,19 @@ class Counts:
         return grow_tree(Points(self.z[0], self.points.columns))
 
     @lazy
+    def _ceiling(self) -> float:
+        weights, events = self.points.columns[:2]
+        return math.log(2 * max((events / weights).max(), 1))
+
+    def excess(self, queries: Floats, eta: Floats) -> Floats:
+        """Within the range of the data: by how much a Poisson η is above that of twice the largest count."""
+        if self.family != Family.POISSON:
+            return np.zeros(eta.size)
+        at, points = np.atleast_2d(queries), np.atleast_2d(self.points.x)
+        inside = ((at >= points.min(axis=1, keepdims=True)) & (at <= points.max(axis=1, keepdims=True))).all(axis=0)
+        return np.where(inside, eta - self._ceiling, 0)
+
+    @lazy
     def depth(self) -> float:
         """Gaussian weights below e^-depth do not matter."""
         weights, events = self.points.columns[:2]
@@ -70,13 +83,22 @@ class LikelihoodSmoother:
     bandwidth: Bandwidth
     model: Polynomial
 
+    def _needed(self, at: Floats) -> Floats | float:
+        """The distance to the last of the points that the terms need. Only weights faint beside its own can be cut."""
+        z, metric = self.counts.z, self.bandwidth.metric
+        return (
+            0.0
+            if self.model.kernel.compact
+            else kth_distance(z[0] if metric is None else z, at, len(self.model.terms(len(z))) + 1, metric)
+        )
+
     def _on_line(self, windows: Windows, depth: float, tolerance: float, errors: bool) -> tuple[Floats, Indices]:
         counts, shape, metric = self.counts, self.model.kernel, np.ones(1)
         x, at = counts.z[0], windows.at / counts.unit
         above = np.searchsorted(x, at).clip(1, x.size - 1) if x.size > 1 else np.zeros(at.size, np.intp)
         anchors = x[above - (np.abs(x[above - 1] - at) <= np.abs(x[above] - at))]
         nearest = np.abs(anchors - at)
-        asked = balls(Windows(at[None], windows.bandwidth / counts.unit), metric, shape, depth, nearest)
+        asked = balls(Windows(at[None], windows.bandwidth / counts.unit), metric, shape, depth, self._needed(at))
         reach, empty = never_empty(asked, metric, nearest)
         ranges = np.column_stack([np.searchsorted(x, at - reach.limit), np.searchsorted(x, at + reach.limit, "right")])
         terms, tree = self.model.terms(1), counts.tree
@@ -114,7 +136,7 @@ class LikelihoodSmoother:
     def _on_surface(self, windows: Windows, depth: float, tolerance: float, errors: bool) -> tuple[Floats, Indices]:
         counts, shape, metric = self.counts, self.model.kernel, np.asarray(self.bandwidth.metric)
         terms, nearest = self.model.terms(metric.size), kth_distances(counts.z, metric, windows.at, 1)
-        reach, empty = never_empty(balls(windows, metric, shape, depth, nearest), metric, nearest)
+        reach, empty = never_empty(balls(windows, metric, shape, depth, self._needed(windows.at)), metric, nearest)
         table = np.empty((COEFFICIENTS + len(terms), nearest.size))
 
         def run(group: Neighbourhood) -> None:
@@ -157,17 +179,17 @@ class LikelihoodSmoother:
     def _in_windows(self, windows: Windows, tolerance: float, errors: bool) -> tuple[Floats, Indices]:
         engine, depth = self._on_line if windows.at.ndim == 1 else self._on_surface, self.counts.depth
         table, empty = engine(windows, depth, tolerance, errors)
-        if self.counts.family == Family.POISSON and not self.model.kernel.compact:
-            # A mean that grows fast enough makes up for faint weights, so such fits take in the faintest rows too.
+        if self.model.kernel.compact:
+            return table, empty
+        again = table[SHORT] > 0
+        if self.counts.family == Family.POISSON:  # a mean that grows fast enough makes up for faint weights
             exponents, metric = self.model.terms(len(self.counts.z)).exponents, self.bandwidth.metric
             rim = math.sqrt(2 * depth) * windows.bandwidth / (1 if metric is None else np.sqrt(metric)[:, None])
             with np.errstate(all="ignore"):
-                rise = np.sum(
-                    np.abs(table[COEFFICIENTS + 1 :]) * np.prod(np.atleast_2d(rim) ** exponents[1:, :, None], axis=1),
-                    axis=0,
-                )
-            if (steep := np.flatnonzero(~(rise < 8))).size:
-                table[:, steep] = engine(windows[steep], FAINTEST, tolerance, errors)[0]
+                at_rim = np.prod(np.atleast_2d(rim) ** exponents[1:, :, None], axis=1)
+                again |= ~(np.sum(np.abs(table[COEFFICIENTS + 1 :]) * at_rim, axis=0) < 8)
+        if again.any():
+            table[:, again] = engine(windows[np.flatnonzero(again)], FAINTEST, tolerance, errors)[0]
         return table, empty
 
     def _tabulated(self, at: Floats, width: Width, errors: bool, table: Floats) -> Indices:
@@ -200,7 +222,7 @@ class LikelihoodSmoother:
         """
         piers = rest[::stride]
         table[:, piers] = found = self._in_windows(
-            windows := Windows(at[piers], self.bandwidth.at(at[piers])), _LOOSE, errors
+            windows := Windows(at[piers], self.bandwidth.at(at[piers])), LOOSE, errors
         )[0]
         terms = terms_at(self.counts.family, found[COEFFICIENTS])
         is_level = (found[STRENGTH] > 0) & (found[SHORT] == 0) & (terms.variance < 1e-3)
@@ -215,7 +237,28 @@ class LikelihoodSmoother:
         return np.asarray(rest[~joined])
 
     def at(self, queries: Floats, errors: bool = False) -> Found:
-        """At distinct queries, which on one predictor are ascending."""
+        """At distinct queries, which on one predictor are ascending.
+
+        Between the rows, a polynomial that few counts hold down can shoot up, and its exponential with it. Such a
+        window does not determine its highest degree, and goes without.
+        """
+        found = self._as_defined(queries, errors)
+        wild = np.asarray(~np.isfinite([found.coefficients[0], found.leverage, found.variance]).all(axis=0))
+        if (high := np.flatnonzero(self.counts.excess(queries, found.coefficients[0]) > 0)).size and self.model.degree:
+            some = queries.take(high, axis=-1)
+            variance = found.variance[high] if errors else self._as_defined(some, True).variance
+            wild[high] |= (variance > 1) | (self.counts.excess(some, found.coefficients[0, high]) > _WILD)
+        if wild.any() and self.model.degree:
+            lower = replace(self, model=replace(self.model, degree=self.model.degree - 1)).at(
+                queries.compress(wild, axis=-1), errors
+            )
+            found.coefficients[:, wild] = 0
+            found.coefficients[: len(lower.coefficients), wild] = lower.coefficients
+            found.leverage[wild], found.variance[wild] = lower.leverage, lower.variance
+            found.flags[wild] = lower.flags | np.uint8(Flag.LOWER_DEGREE)
+        return found
+
+    def _as_defined(self, queries: Floats, errors: bool) -> Found:
         table = np.empty((COEFFICIENTS + len(self.model.terms(len(self.counts.z))), queries.shape[-1]))
         flags, rest, is_smooth = (
             np.zeros(table.shape[1], np.uint8),
@@ -231,7 +274,7 @@ class LikelihoodSmoother:
                 rest = self._bridged(queries, table, rest, stride, errors)
         if rest.size:
             left = queries if rest.size == flags.size else queries[rest]
-            table[:, rest], empty = self._in_windows(Windows(left, self.bandwidth.at(left)), _LOOSE, errors)
+            table[:, rest], empty = self._in_windows(Windows(left, self.bandwidth.at(left)), LOOSE, errors)
             flags[rest[empty]] = Flag.EMPTY_WINDOW * self.model.kernel.compact
         flags |= (table[SHORT] > 0.5) * np.uint8(Flag.LOWER_DEGREE) | (table[STRENGTH] > 1e-9) * np.uint8(Flag.FIRTH)
         return Found(table[COEFFICIENTS:], table[LEVERAGE], table[SPREAD], flags)

@@ -20,8 +20,9 @@ WIDE = 16
 KERNEL, WEIGHT, EVENTS, NOISE, MEAN, VARIANCE, SLOPE, CURVATURE = range(1, 9)
 LINES = 8
 TIGHT = 1e-7  # a last step in η, of which Newton's method leaves the square
+LOOSE = 5e-5  # the same, where the next digits matter less
 
-_MOST_WARM_STEPS, _MOST_STEPS, _MOST_FIRTH_STEPS = 6, 100, 100
+_MOST_WARM_STEPS, _MOST_STEPS, _MOST_FIRTH_STEPS = 6, 80, 100
 
 
 class Window(NamedTuple):
@@ -35,6 +36,7 @@ class Window(NamedTuple):
     turned: Floats  # [term, lane]
     memory: Floats  # of `_learn`
     unpenalised: Floats  # the θ at which the search without a penalty ended
+    query: Floats  # its value of each term
 
     @classmethod
     def empty(cls, terms: int, predictors: int, points: int) -> "Window":
@@ -47,6 +49,7 @@ class Window(NamedTuple):
             np.zeros(square),
             aligned_empty(terms, WIDE),
             np.zeros((terms + 2, terms)),
+            np.zeros(terms),
             np.zeros(terms),
         )
 
@@ -189,11 +192,14 @@ def _is_singular(window: Window, mass: float) -> bool:
 
 @helper
 def _has_peaked(window: Window, count: int, tolerance: float) -> bool:
-    """After a small decrement: whether the step is small too, or goes on where the variance has vanished."""
-    spread, step = 0.0, window.search[STEP]
+    """After a small decrement. The step may yet be long where weights are faint, or the variance has vanished."""
+    spread, at_query, step = 0.0, 0.0, window.search[STEP]
     for a in range(step.size):
         spread += step[a] ** 2 * window.shares[a, a] / window.shares[0, 0]
-    return spread < 100 * tolerance**2 or _largest_change(window.work, count, step) < 0.1
+        at_query += step[a] * window.query[a]
+    return abs(at_query) < 5 * LOOSE and (
+        spread < 100 * tolerance**2 or _largest_change(window.work, count, step) < 0.1
+    )
 
 
 @routine
@@ -229,12 +235,14 @@ def maximise(window: Window, count: int, family: int, tolerance: float, is_warm:
         if strength:
             if decrement <= 1e-16 * mass or steps == _MOST_FIRTH_STEPS:
                 return float(strength)
-        elif decrement <= (tolerance if mass > 1.1 else TIGHT) ** 2 * mass and _has_peaked(window, count, tolerance):
+            continue
+        is_level = decrement <= (tolerance if mass > 1.1 else TIGHT) ** 2 * mass
+        if is_level and _has_peaked(window, count, tolerance):
             mass = 0.0 if _is_singular(window, mass) else mass
             if mass >= 1:
                 return 0.0
             strength, steps, is_warm = 1 - mass, 0, False
-        elif max(decrement, mass) < 1e-9 or (not is_warm and (decrement < 1e-16 * mass or steps == _MOST_STEPS)):
+        elif max(decrement, mass) < 1e-9 or (not is_warm and steps == _MOST_STEPS):
             strength, steps, is_warm = 1.0, 0, False
         elif is_warm and steps == _MOST_WARM_STEPS:
             steps, is_warm = 0, False
