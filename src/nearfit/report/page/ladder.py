@@ -119,7 +119,9 @@ def ladder_of(fit: Fit, most: int) -> Ladder | None:
         if isinstance(fit, LocalFit) and fit.family == "gaussian":
             search = _studied(fit, parameter)
         else:
-            search, is_compared = _automatic(fit, parameter).selection, fit.sample.rows <= _MOST_COMPARED
+            can_leave_out = min(np.count_nonzero(fit.sample.y), np.count_nonzero(fit.sample.y - 1)) > 1
+            search = _automatic(fit, parameter).selection
+            is_compared = bool(can_leave_out) and fit.sample.rows <= _MOST_COMPARED
     if not search or np.isfinite(search.validation_error).sum() < 2:  # squares of a vast y overflow
         return None
     own, candidates = _own_value(fit, parameter), search.candidates
