@@ -3,8 +3,9 @@
     python benchmarks/files.py [WORD ...]      only the files whose names hold one of the words
 
 "reading" is nearfit's reader alone, and "curve" adds the fit at 200 points. "command" is the whole of
-`nearfit lwr FILE -x x -y y --tau TAU --grid 200 --out FILE`, whose band and summary need the fit at every row. It runs
-in this process, so that start-up does not count. Each time is the best of several.
+`nearfit lwr FILE -x x -y y --tau TAU --grid 200 --out FILE`, whose band and summary need the fit at every row, and
+"no band" is the same with `--band none`. They run in this process, so that start-up does not count. Each time is the
+best of several.
 """
 
 import contextlib
@@ -58,17 +59,18 @@ def compare(name, file, folder):
         low, high = x.values.min(), x.values.max()
         return nf.lwr(x, y, tau=file.tau).predict(low + (high - low) * np.linspace(0, 1, 200))
 
-    def command():
+    def command(*more):
         options = ["-x", "x", "-y", "y", "--tau", str(file.tau), "--grid", "200", "--out", f"{folder}/curve.csv"]
         with contextlib.redirect_stdout(io.StringIO()):
-            app(["lwr", str(path), *options], standalone_mode=False)
+            app(["lwr", str(path), *options, *more], standalone_mode=False)
 
     scan = f"FROM read_csv('{path}', delim = '{file.separator}', decimal_separator = '{file.decimal}')"
     peer = best_time(lambda: connection.execute(scan).fetchnumpy())
-    times = {"reading": best_time(read), "curve": best_time(curve), "command": best_time(command)}
+    calls = {"reading": read, "curve": curve, "no band": lambda: command("--band", "none"), "command": command}
+    times = {part: best_time(call) for part, call in calls.items()}
     listed = ", ".join(f"{part} {taken:.2f} s ({taken / peer:.1f}x)" for part, taken in times.items())
-    verdict = "met" if times["command"] <= MOST * peer else "MISSED"
-    print(f"{name:<16}DuckDB {peer:.2f} s, {listed} (limit {MOST}x: {verdict})", flush=True)
+    bare, whole = ("met" if times[part] <= MOST * peer else "MISSED" for part in ("no band", "command"))
+    print(f"{name:<16}DuckDB {peer:.2f} s, {listed} (limit {MOST}x: {bare} without a band, {whole} with)", flush=True)
 
 
 if __name__ == "__main__":

@@ -66,9 +66,17 @@ def _in_their_words(function: Callable[..., Any], *arguments: Any, **options: An
         raise
 
 
+def _unwrapped(y: Any) -> Any:
+    """The array in a series of NumPy's numbers, which scikit-learn would take a millisecond to get at."""
+    dtype = getattr(y, "dtype", None)
+    return y.to_numpy() if hasattr(y, "to_numpy") and isinstance(dtype, np.dtype) and dtype.kind in "biuf" else y
+
+
 class _Regressor(RegressorMixin, _Adapter):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y = self._read(X, y, y_numeric=True)
+        # scikit-learn's checks of a plain column would only repeat the function's own.
+        is_plain = type(y := _unwrapped(y)) is np.ndarray and y.ndim == 1 and y.dtype.kind == "f"
+        X, y = (self._read(X), y) if is_plain else self._read(X, y, y_numeric=True)
         (self.fit_,) = self._fits(X, [y], sample_weight)
         return self
 
@@ -79,7 +87,7 @@ class _Regressor(RegressorMixin, _Adapter):  # type: ignore[misc]
 
 class _Classifier(ClassifierMixin, _Adapter):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y = self._read(X, y)
+        X, y = self._read(X, _unwrapped(y))
         if two := _two_numbers(y):
             self.classes_ = np.array(two, y.dtype)
         else:

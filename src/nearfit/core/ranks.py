@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nearfit.core.jit import kernel
+from nearfit.core.jit import kernel, routine
 from nearfit.data.arrays import Floats
 from nearfit.data.scale import subsample
 
@@ -21,6 +21,31 @@ def _keep_between(values: Floats, low: float, high: float, kept: Floats) -> tupl
         if count == kept.size:
             return below, 0
     return below, int(np.intp(count))
+
+
+@routine
+def median(values: Floats) -> float:
+    """For kernels: Hoare's selection, which reorders the values. Its swaps need no branch."""
+    half, low, high = values.size // 2, 0, values.size
+    pivot, among_ties = 0.0, False
+    while low <= half and high - low > 1:
+        pivot = pivot if among_ties else values[(low + high) // 2]
+        split = np.uint64(low)
+        for i in range(np.uint64(low), np.uint64(high)):
+            value = values[i]
+            values[i], values[split] = values[split], value
+            split += np.uint64((value < pivot) | (among_ties & (value == pivot)))
+        below = int(np.intp(split))
+        if among_ties or low < below <= half:
+            low, among_ties = below, False
+        elif below > half:
+            high = below
+        else:  # the pivot is the least, so the next round sets it aside, with its ties
+            among_ties = True
+    upper, lower = values[half], -np.inf
+    for i in range(half):
+        lower = max(lower, values[i])
+    return float(upper if values.size % 2 else (lower + upper) / 2)
 
 
 def kth_smallest(values: Floats, k: int) -> Floats:

@@ -4,15 +4,27 @@ Numba's own threading layers break under `fork` or under callers' threads, and t
 of threads. Here the work is cut into tasks that depend on the data alone, and results come back in order.
 """
 
+import contextlib
 import functools
 import os
+import threading
+import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import TypeVar
+
+import numpy as np
+
+from nearfit.data.arrays import Floats
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+
+_PIECE = 1 << 15  # values, whose temporaries stay in the cache
+_BRIEF = 2e-3  # seconds of processor time
+_turn: ContextVar[threading.Semaphore | None] = ContextVar("turn", default=None)
 
 
 def thread_count() -> int:
@@ -35,8 +47,9 @@ if hasattr(os, "register_at_fork"):
 
 def in_parallel(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
     """`[work(task) for task in tasks]`. The caller works too, so Ctrl-C is heard between tasks."""
-    helpers = thread_count() - 1 if len(tasks) > 1 else 0
-    if not helpers:
+    if len(tasks) == 1:
+        return [work(tasks[0])]
+    if not (helpers := thread_count() - 1 if tasks else 0):
         return [work(task) for task in tasks]
     waiting = deque(enumerate(tasks))
     results: dict[int, Result] = {}
@@ -60,6 +73,53 @@ def in_parallel(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[R
     return [results[position] for position in range(len(tasks))]
 
 
+def in_turns(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    """As `in_parallel`, for tasks that may be mostly Python. The largest should come first.
+
+    Such tasks would pass the interpreter's lock to and fro at every NumPy call, which is slower than one thread. So
+    once tasks turn out to be brief, they take turns, and overlap only where one of them is `out_of_turn`.
+    """
+    turn, are_brief = threading.Semaphore(), False
+
+    def take_turn(task: Task) -> Result:
+        nonlocal are_brief
+        started, token = time.thread_time(), _turn.set(held := turn if are_brief else None)
+        try:
+            with held or contextlib.nullcontext():
+                return work(task)
+        finally:
+            _turn.reset(token)
+            are_brief = time.thread_time() - started < _BRIEF
+
+    try:
+        return in_parallel(take_turn, tasks)
+    finally:
+        turn.release(thread_count())  # an interrupt must leave no thread waiting
+
+
+@contextlib.contextmanager
+def out_of_turn() -> Iterator[None]:
+    """Lets the next task of `in_turns` go on during a long kernel."""
+    if turn := _turn.get():
+        turn.release()
+    try:
+        yield
+    finally:
+        if turn:
+            turn.acquire()
+
+
+def elementwise(formula: Callable[..., Floats], *arrays: Floats) -> Floats:
+    """`formula(*arrays)`, on all cores and with no long temporaries."""
+    if (size := arrays[0].size) <= _PIECE:
+        return formula(*arrays)
+    result = np.empty(size)
+    in_parallel(lambda part: np.copyto(result[part], formula(*(each[part] for each in arrays))), blocks(size, _PIECE))
+    return result
+
+
 def blocks(count: int, size: int) -> list[slice]:
     """Consecutive slices of at most `size` items that cover `count`."""
+    if 0 < count <= size:
+        return [slice(0, count)]
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]

@@ -13,6 +13,7 @@ import numpy as np
 from nearfit.data.arrays import Floats
 from nearfit.data.columns import Column, Text
 
+SMALL_INTEGERS = 2**32  # below this, they need no origin
 _NANOSECONDS_A_DAY = 86_400e9
 _DAYS_IN = {
     unit: days
@@ -72,7 +73,7 @@ class Axis:
         known = values if column.absent is None else values[~column.absent]
         if kind == "numbers":  # floats hold small integers as they are
             least = int(known.min()) if known.size else 0
-            return cls(column.name, origin=0 if abs(least) < 2**32 else int(np.nextafter(float(least), 0)))
+            return cls(column.name, origin=0 if abs(least) < SMALL_INTEGERS else int(np.nextafter(float(least), 0)))
         known = known[~np.isnat(known)]
         origin = (int(part[0]) for part in _seconds_and_nanoseconds(known.min(keepdims=True))) if known.size else (0, 0)
         return cls(column.name, kind, *origin, zone=column.zone)  # type: ignore[misc]

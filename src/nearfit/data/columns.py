@@ -20,11 +20,14 @@ class Column(NamedTuple):
     labels: np.ndarray | None = None  # of text: its distinct values, which `values` index
 
     def part(self, rows: slice | np.ndarray) -> "Column":
-        return self._replace(values=self.values[rows], absent=None if self.absent is None else self.absent[rows])
+        absent = None if self.absent is None else self.absent[rows]
+        return Column(self.name, self.values[rows], absent, self.zone, self.labels)
 
 
 def read_columns(source: Any, name: str, text: Text = "never") -> list[Column]:
     """The columns of a vector, matrix, series or frame. `name` serves where they have none of their own."""
+    if type(source) is np.ndarray and source.ndim == 1:
+        return [_from_array(source, name, text)]
     if isinstance(source, Column):
         return [source]
     if isinstance(source, list) and source and isinstance(source[0], Column):

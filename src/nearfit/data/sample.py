@@ -115,8 +115,9 @@ class Sample:
         """Some of the rows that count, as if they had been the whole input."""
         self.check_rows()
         x, weights = _take(self.x, rows), None if self.weights is None else self.weights[rows]
-        return replace(self, x=x, y=self.y[rows], weights=weights, limits=limits_of(x), size=rows.size, places=None,
-                       idle_x=self.idle_x[:, :0], idle_y=self.idle_y[:0], formula=None)  # fmt: skip
+        idle = self.idle_x[:, :0], self.idle_y[:0]
+        return Sample(x, self.y.take(rows), weights, self.axes, self.response, self.missing, *idle, limits_of(x),
+                      rows.size, None, self.labels)  # fmt: skip
 
     def apply(self, compute: Callable[[Floats], NDArray[Kind]], new: Any) -> NDArray[Kind]:
         """A function of coordinates [predictor, point] at new points, or at every input row."""
@@ -207,7 +208,13 @@ def _take(x: Floats, rows: Indices) -> Floats:
 
 def limits_of(x: Floats) -> Limits:
     """NaN for a predictor that holds one."""
+    if len(x) == 1:
+        return (_extremes(x[0]),)
     return _paired(x.min(axis=1, initial=np.inf), x.max(axis=1, initial=-np.inf))
+
+
+def _extremes(values: Floats) -> tuple[float, float]:
+    return float(np.minimum.reduce(values, initial=np.inf)), float(np.maximum.reduce(values, initial=-np.inf))
 
 
 def _paired(low: Floats, high: Floats) -> Limits:
@@ -220,6 +227,8 @@ def _copy(
     """Coordinates [predictor, row], converted and checked in pieces that fit the cache."""
     size = columns[0].values.size
     x = np.empty((len(axes), size), order="F" if by_rows else "C")
+    if len(axes) == 1 and size <= _PIECE:
+        return x, (_extremes(axes[0].coordinates(columns[0], x[0])),)
     as_it_is = type(source) is np.ndarray and source.shape == x.T.shape and source.dtype.kind in "biuf"
     as_it_is = as_it_is and all(axis.kind == "numbers" and not axis.origin for axis in axes)
     step = max(_PIECE // len(axes) // 64, 4) * 64 if as_it_is else _PIECE // (8 if by_rows else 1)
@@ -257,7 +266,7 @@ def _numbers(column: Column) -> Floats:
 
 def _with_limits(column: Column) -> tuple[str, Floats, tuple[float, float]]:
     values = _numbers(column)
-    return column.name, values, limits_of(values[None])[0]
+    return column.name, values, _extremes(values)
 
 
 def read_numbers(source: Any, name: str) -> Floats:

@@ -35,7 +35,7 @@ def kth_distance(x: Floats, at: Floats, k: int, metric: Floats | None = None, en
     distances = np.empty(at.size)
 
     def measure(part: slice) -> None:
-        first = max(int(np.searchsorted(x, at[part.start])) - k, 0)
+        first = max(int(x.searchsorted(at[part.start])) - k, 0)
         _kth_distances(x, at[part], k, first, distances[part])
 
     in_parallel(measure, blocks(at.size, 1 << 15))
@@ -77,6 +77,8 @@ class Width:
         return self._least(self.points.view())
 
     def at(self, queries: Floats) -> Floats:
+        if self.neighbors is None:
+            return np.full(queries.shape[-1], self.tau, np.float64)
         return np.maximum(self.tau, self._least(queries))
 
     def is_usual_around(self, nodes: Floats) -> Mask:
@@ -100,7 +102,7 @@ class Nearest:
 
     def at(self, queries: Floats) -> Floats:
         distances = kth_distance(self.rows, queries, self.k, self.metric)
-        return np.multiply(distances, self.stretch, out=distances)
+        return distances if self.stretch == 1 else np.multiply(distances, self.stretch, out=distances)
 
     def widened(self, queries: Floats, rows: Floats, points: Floats, terms: int) -> Floats:
         return self.stretch * kth_distance(rows, queries, self.k, self.metric)

@@ -18,7 +18,7 @@ from nearfit.local.engines.sums import Kernel, Points, Task, Windows
 from nearfit.local.engines.sweep import Sweep
 from nearfit.local.ordering import Ordering
 from nearfit.local.panels import tabulate
-from nearfit.local.solve import RELATIVE, Want, solve
+from nearfit.local.solve import RELATIVE, Want, solve, tolerance_of
 
 ACCURACY = 2e-10  # of the spread of y: what an error estimate may reach, a fifth of the promise to users
 SURFACE_ACCURACY = 2e-7  # the same for `lwr` on several predictors
@@ -58,7 +58,7 @@ class Estimator:
 
     def __init__(self, points: Points, spread: float, accuracy: float = ACCURACY) -> None:
         self.points, self.spread, self.accuracy = points, spread, accuracy
-        self.tolerance = accuracy * spread + math.ulp(0)
+        self.tolerance = tolerance_of(spread, accuracy)
 
     @lazy
     def _without_rejected(self) -> "Estimator | None":
@@ -91,12 +91,17 @@ class Estimator:
         """Fit at every query. `sweep`, if given, was planned for these windows."""
         count, attempts = windows.at.size, self._attempts(model)
         table, flags = np.empty((want.count(model.degree + 1), count)), np.zeros(count, np.uint8)
-        doubtful = self._run(sweep.plan(self.points, model.degree), want, table, flags) if sweep else np.arange(count)
+        if not count:
+            return Estimates(table, flags, np.empty(0, np.intp))
+
+        def directly(chosen: Windows, source: Estimator, depth: float) -> list[Task]:
+            return direct.plan(source.points, chosen, model.kernel, model.degree, depth, source._tree_for)
+
+        tasks = sweep.plan(self.points, model.degree) if sweep else directly(windows, *next(attempts))
+        doubtful = self._run(tasks, want, table, flags)
         while doubtful.size and (attempt := next(attempts, None)):
-            source, depth = attempt
             some, some_flags = np.empty((len(table), doubtful.size)), np.zeros(doubtful.size, np.uint8)
-            tasks = direct.plan(source.points, windows[doubtful], model.kernel, model.degree, depth, source._tree_for)
-            still = self._run(tasks, want, some, some_flags)
+            still = self._run(directly(windows[doubtful], *attempt), want, some, some_flags)
             table[:, doubtful], flags[doubtful] = some, some_flags
             doubtful = doubtful[still]
         return Estimates(table, flags, doubtful)
@@ -108,9 +113,9 @@ class Estimator:
                 doubtful.append(solve(sums, want, self.tolerance, self.accuracy, table))
                 if sums.flags is not None:
                     flags[sums.queries] = sums.flags
-            return np.concatenate(doubtful)
+            return doubtful[0] if len(doubtful) == 1 else np.concatenate(doubtful)
 
-        return np.sort(np.concatenate(in_parallel(run, tasks)))
+        return run(tasks[0]) if len(tasks) == 1 else np.sort(np.concatenate(in_parallel(run, tasks)))
 
     def tabulated(self, at: Floats, width: Width, model: Polynomial, want: Want) -> Estimates:
         """A Gaussian fit at queries in any order, interpolated where many of them share the usual bandwidth."""

@@ -12,20 +12,22 @@ from numpy.typing import NDArray
 from nearfit.core.fit import KINDS, Fit, Interval, read_only, warn
 from nearfit.core.lazy import lazy
 from nearfit.core.quantiles import critical_value
-from nearfit.data.arrays import Bits, Floats
+from nearfit.core.threads import blocks, in_parallel
+from nearfit.data.arrays import Bits, Floats, Mask
 from nearfit.data.options import one_of, positive_number
 from nearfit.data.sample import Sample, count, spread_out
 from nearfit.local.bandwidth import Width, kth_distance
 from nearfit.local.engines.sums import Flag
 from nearfit.local.estimate import Estimator, Polynomial
 from nearfit.local.inference import Inference
-from nearfit.local.ordering import Kind
+from nearfit.local.ordering import Kind, Ordering
 from nearfit.local.prepared import Prepared
 from nearfit.local.robust import reweighted
 from nearfit.local.smoother import Layout, Smoother
 from nearfit.local.solve import Want
 from nearfit.local.tuning import Study, without_outliers
 
+_SHORT = np.uint8(Flag.LOWER_DEGREE | Flag.EMPTY_WINDOW)
 _NEAR, _NEEDED = (3, 8)  # a query is far if its nearest point, or the last that it needs, is more bandwidths away
 
 
@@ -57,7 +59,8 @@ class LocalFit(Fit):
 
     @property
     def _terms(self) -> int:
-        return len(self._model.terms(len(self.sample.axes)))
+        predictors = len(self.sample.axes)
+        return self.degree + 1 if predictors == 1 else len(self._model.terms(predictors))
 
     @abstractmethod
     def _plain_smoother(self) -> Smoother:
@@ -107,9 +110,12 @@ class LocalFit(Fit):
             return self._study.inflation
         return 1.0
 
+    def _ordering_of(self, x: Floats) -> Ordering:
+        return self._data.rows.ordering if x is self._data.x else self._data.arrange(x)
+
     def _at(self, x: Floats, compute: Callable[[Floats], NDArray[Kind]]) -> NDArray[Kind]:
         """Apply a function of distinct, ascending queries to queries in any order."""
-        ordering = self._data.rows.ordering if x is self._data.x else self._data.arrange(x)
+        ordering = self._ordering_of(x)
         return ordering.to_input(compute(ordering.points))
 
     def _for(self, new: Any, compute: Callable[[Floats], NDArray[Kind]]) -> NDArray[Kind]:
@@ -134,10 +140,15 @@ class LocalFit(Fit):
         return table, flags
 
     def _estimate_sorted(self, x: Floats, want: Want) -> tuple[Floats, Bits]:
-        own = x is self._data.x
-        ordering = self._data.rows.ordering if own else self._data.arrange(x)
-        table, flags, _ = self._smoother.at(ordering.points, want, self._layout if own else None)
-        return ordering.to_input(table), ordering.to_input(flags) if flags.any() else np.zeros(x.shape[-1], np.uint8)
+        ordering = self._ordering_of(x)
+        table, flags = self._estimate_distinct(ordering.points, want)
+        return ordering.to_input(table), ordering.to_input(flags) if np.count_nonzero(flags) else np.zeros(
+            x.shape[-1], np.uint8
+        )
+
+    def _estimate_distinct(self, queries: Floats, want: Want) -> tuple[Floats, Bits]:
+        layout = self._layout if queries is self._data.rows.ordering.points else None
+        return self._smoother.at(queries, want, layout)[:2]
 
     def _announced(self, new: Any, want: Want) -> Floats:
         """Estimates for the user, with one warning if any window fell short."""
@@ -145,7 +156,7 @@ class LocalFit(Fit):
 
         def compute(x: Floats) -> Floats:
             table, flags = self._estimate(x, want)
-            short.append(int(np.count_nonzero(flags & np.uint8(Flag.LOWER_DEGREE | Flag.EMPTY_WINDOW))))
+            short.append(int(np.count_nonzero(flags & _SHORT)))
             return table
 
         table = self._for(new, compute)
@@ -188,18 +199,30 @@ class LocalFit(Fit):
     def flags(self, new: Any = None) -> Bits:
         """The `Flag` bits of each point, 0 where there is nothing to note."""
 
-        def far(queries: Floats) -> Bits:
-            points, window = self._data.rows.ordering.points, self._plain.bandwidth
-            bandwidth, is_far = window.at(queries), np.zeros(queries.shape[-1], np.bool_)
-            for k, most in (1, _NEAR), (self._terms, _NEEDED):
-                is_far |= kth_distance(points, queries, k, window.metric, most) > most * bandwidth
-            return is_far * np.uint8(Flag.FAR)
-
         def compute(x: Floats) -> Bits:
-            flags = self._estimate(x, Want.VALUE)[1] | self._data.is_outside(x) * np.uint8(Flag.OUTSIDE)
-            return np.asarray(flags if self._model.kernel.compact else flags | self._at(x, far))
+            flags = self._estimate(x, Want.VALUE)[1].copy()
+            if x is not self._data.x:
+                flags[self._data.is_outside(x)] |= np.uint8(Flag.OUTSIDE)
+            if not self._model.kernel.compact:
+                ordering = self._ordering_of(x)
+                flags[ordering.rows_at(self._are_far(ordering.points))] |= np.uint8(Flag.FAR)
+            return flags
 
         return self._for(new, compute)
+
+    def _are_far(self, queries: Floats) -> Mask:
+        points, window = self._data.rows.ordering.points, self._plain.bandwidth
+        limits = [(self._terms, _NEEDED)] if queries is points else [(1, _NEAR), (self._terms, _NEEDED)]
+
+        def are_far(some: Floats) -> Mask:
+            bandwidth = window.at(some)
+            return np.asarray(
+                np.any([kth_distance(points, some, k, window.metric, most) > most * bandwidth for k, most in limits], 0)
+            )
+
+        if window.metric is not None or not queries.size:
+            return are_far(queries)
+        return np.concatenate(in_parallel(lambda part: are_far(queries[part]), blocks(queries.size, 1 << 15)))
 
     def weights_at(self, point: Any) -> Floats:
         """The weight of every input row in the fit at one point: kernel times prior times robustness weight.
@@ -220,8 +243,9 @@ class LocalFit(Fit):
     @lazy
     def robustness_weights(self) -> Floats:
         """The factor on each row's weight in the last pass."""
-        robustness = self._smoother.robustness
-        return self._by_row(np.ones(self.sample.y.size) if robustness is None else robustness, 1.0)
+        if self.robust and (robustness := self._smoother.robustness) is not None:
+            return self._by_row(robustness, 1.0)
+        return read_only(self.sample.in_input_order(np.ones(self.sample.y.size), np.ones(self.sample.idle_y.size)))
 
     @property
     def trace(self) -> float:

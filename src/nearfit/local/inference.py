@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearfit.core.lazy import lazy
+from nearfit.core.threads import elementwise
 from nearfit.data.arrays import Floats
 from nearfit.local.robust import cutoff
 from nearfit.local.smoother import Smoother
@@ -45,14 +46,27 @@ class Inference:
     def _weights(self) -> Floats:
         return self._prior if self.smoother.robustness is None else self._prior * self.smoother.robustness
 
+    @lazy
+    def _squared_weights(self) -> Floats:
+        return self._weights if self.smoother.weights is None else self._weights**2
+
+    @lazy
+    def _even_weights(self) -> Floats:
+        """W²/w"""
+        return self._squared_weights if self.smoother.rows.weights is None else self._squared_weights / self._prior
+
+    def _weighted(self, weights: Floats, values: Floats) -> Floats:
+        """Their product, which is spared where every weight is 1."""
+        return values if self.smoother.weights is None else elementwise(np.multiply, weights, values)
+
     def _with_noise(self, column: Floats) -> Smoother:
         """A smoother that also gives Σ k²·column, and Σ ℓ²."""
-        return replace(self.smoother, noise=np.stack([column, self.smoother.rows.ordering.merge(self._weights**2)]))
+        return replace(self.smoother, noise=(column, self.smoother.rows.ordering.merge(self._squared_weights)))
 
     @lazy
     def _even_column(self) -> Floats:
         """Σ k² times this is Σ ℓ²/w, the variance under even noise of size 1."""
-        return self.smoother.rows.ordering.merge(self._weights**2 / self._prior)
+        return self.smoother.rows.ordering.merge(self._even_weights)
 
     @lazy
     def _even(self) -> Smoother:
@@ -65,12 +79,12 @@ class Inference:
     @lazy
     def _residuals(self) -> Floats:
         rows = self.smoother.rows
-        residuals: Floats = (rows.y - rows.ordering.repeat(self._at_points[0])) / self.unit
-        return residuals.clip(-1e100, 1e100)
+        fitted = rows.ordering.repeat(self._at_points[0])
+        return elementwise(lambda y, fit: ((y - fit) / self.unit).clip(-1e100, 1e100), rows.y, fitted)
 
     @lazy
     def _leverage(self) -> Floats:
-        return np.asarray(self._weights * self.smoother.rows.ordering.repeat(self._at_points[1]))
+        return self._weighted(self._weights, self.smoother.rows.ordering.repeat(self._at_points[1]))
 
     @lazy
     def _shrinkage(self) -> Floats:
@@ -78,7 +92,7 @@ class Inference:
         variance = self.smoother.rows.ordering.repeat(self._at_points[2])
         # A rejected row may be predicted from afar, with a vast variance, but its residual is cut off.
         most = np.inf if self.smoother.robustness is None else 1.0
-        return np.asarray(np.clip(1 - 2 * self._leverage + self._prior * variance, 0, most))
+        return elementwise(lambda h, w, v: (1 - 2 * h + w * v).clip(0, most), self._leverage, self._prior, variance)
 
     @lazy
     def _cutoff(self) -> float:
@@ -90,7 +104,8 @@ class Inference:
     @lazy
     def _squares(self) -> Floats:
         """w·e², where a robust fit counts no residual as larger than its cutoff."""
-        return np.asarray(self._prior * np.minimum(np.abs(self._residuals), self._cutoff) ** 2)
+        limit = self._cutoff
+        return elementwise(lambda w, e: w * np.minimum(np.abs(e), limit) ** 2, self._prior, self._residuals)
 
     @lazy
     def trace(self) -> float:
@@ -103,8 +118,8 @@ class Inference:
     @lazy
     def leaves_residuals(self) -> bool:
         """Whether the rows that keep weight say anything of the noise."""
-        robustness = 1.0 if self.smoother.robustness is None else self.smoother.robustness
-        return self.freedom >= 0.5 and float(np.sum(robustness * self._shrinkage)) >= 0.1
+        robustness = self.smoother.robustness
+        return self.freedom >= 0.5 and (robustness is None or float(np.sum(robustness * self._shrinkage)) >= 0.1)
 
     @property
     def has_freedom(self) -> bool:
@@ -117,9 +132,9 @@ class Inference:
     @property
     def may_be_correlated(self) -> bool:
         """False only where the residuals rule out serial correlation, which spares looking for it."""
-        z = self.smoother.rows.ordering.merge(self._weights * self._residuals)
+        z = self.smoother.rows.ordering.merge(self._weighted(self._weights, self._residuals))
         absorbed = 3 * self.trace / z.size
-        return bool(np.sum(z[1:] * z[:-1]) > (1 / math.sqrt(z.size) - absorbed) * np.sum(z * z))
+        return bool(np.einsum("i,i", z[1:], z[:-1]) > (1 / math.sqrt(z.size) - absorbed) * np.einsum("i,i", z, z))
 
     def _variances(self, smoother: Smoother, queries: Floats) -> Floats:
         if smoother is self._even and queries is smoother.rows.ordering.points:
@@ -135,12 +150,15 @@ class Inference:
 
     def _local_variance(self, squares: Floats, weights: Floats, rows_each_side: float) -> Floats:
         """The noise variance at each point, from the squares near it, or from all if the fit left too little there."""
-        above, below = weights * squares, weights * self._shrinkage
-        nearby = self._nearby(below, rows_each_side)
-        informed = nearby > 0.05 * self._nearby(weights, rows_each_side)
-        variance = np.full(nearby.size, above.sum() / below.sum())
-        np.divide(self._nearby(above, rows_each_side), nearby, out=variance, where=informed)
-        return variance
+        above, below = self._weighted(weights, squares), self._weighted(weights, self._shrinkage)
+        overall = above.sum() / below.sum()
+
+        def ratio(above: Floats, below: Floats, weight: Floats) -> Floats:
+            variance = np.full(above.size, overall)
+            np.divide(above, below, out=variance, where=below > 0.05 * weight)
+            return variance
+
+        return elementwise(ratio, *(self._nearby(each, rows_each_side) for each in (above, below, weights)))
 
     @property
     def _window(self) -> float:
@@ -149,8 +167,9 @@ class Inference:
 
     @lazy
     def _uneven(self) -> Smoother:
-        squares = self._prior * self._residuals**2
-        column = self._even_column * self._local_variance(squares, self._weights**2 / self._prior, _POOL)
+        squares = elementwise(lambda w, e: w * e**2, self._prior, self._residuals)
+        column = self._local_variance(squares, self._even_weights, _POOL)
+        column *= self._even_column
         if (robustness := self.smoother.robustness) is not None:
             # An M-estimate's variance divides by the mean of ψ', where ℓ has divided by that of ψ/e.
             slope = np.sqrt(robustness) * (5 * np.sqrt(robustness) - 4)

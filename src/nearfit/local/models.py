@@ -9,7 +9,7 @@ import numpy as np
 from nearfit.core.fit import warn
 from nearfit.core.jit import kernel
 from nearfit.core.lazy import lazy
-from nearfit.data.arrays import Floats, Mask
+from nearfit.data.arrays import Bits, Floats, Mask
 from nearfit.data.axis import Axis
 from nearfit.data.options import is_auto, one_of, positive_number, whole_number
 from nearfit.data.sample import Sample, count
@@ -18,8 +18,9 @@ from nearfit.local.engines.sums import KERNELS
 from nearfit.local.estimate import Estimator, Polynomial
 from nearfit.local.fit import LocalFit
 from nearfit.local.prepared import Prepared, Several
-from nearfit.local.robust import read_passes, reweighted
+from nearfit.local.robust import FLAT_ENDS, read_passes, reweighted
 from nearfit.local.several.tuning import choose_bandwidths, clearly_better
+from nearfit.local.small import Passes, in_one_call
 from nearfit.local.smoother import Rows, Smoother
 from nearfit.local.solve import Want
 from nearfit.local.tuning import Study, default_neighbors, width, without_outliers
@@ -130,6 +131,7 @@ class LowessFit(LocalFit):
 
     name = "lowess"
     _slack: ClassVar[float] = 1e-7  # rows, lest rounding in span·n lose one
+    _flat_ends: ClassVar[float] = FLAT_ENDS
     span: float
     delta: float
 
@@ -156,12 +158,30 @@ class LowessFit(LocalFit):
         rows, anchors = self._data.rows, self._anchors() if self.delta else None
         return Smoother(rows, Nearest(self._rows_in_window, rows.ordering.x), self._model, anchors)
 
+    @lazy
+    def _small(self) -> Passes | None:
+        return None if self.delta else in_one_call(self._plain, self.robust, self._flat_ends)
+
+    @lazy
+    def _smoother(self) -> Smoother:
+        if not self.robust:
+            return self._plain
+        if self._small:
+            return replace(self._plain, robustness=self._small.robustness)
+        return reweighted(self._plain, self.robust, self._layout, self._flat_ends)
+
+    def _estimate_distinct(self, queries: Floats, want: Want) -> tuple[Floats, Bits]:
+        points = self._data.rows.ordering.points
+        if want is Want.VALUE and (queries is points or np.array_equal(queries, points)) and self._small:
+            return self._small.fitted[None].copy(), np.zeros(points.size, np.uint8)
+        return super()._estimate_distinct(queries, want)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StatsmodelsLowessFit(LowessFit):
     """LOWESS as statsmodels has it: no weight is rounded to 0 or 1, and the last row but one is an anchor too."""
 
-    _slack = 1e-10
+    _slack, _flat_ends = 1e-10, 0.0
 
     @classmethod
     def of(cls, sample: Sample, span: float, passes: int, delta: float) -> "StatsmodelsLowessFit":
@@ -173,10 +193,6 @@ class StatsmodelsLowessFit(LowessFit):
 
     def _anchors(self) -> Floats:
         return np.union1d(super()._anchors(), self._data.rows.ordering.x[-2:])
-
-    @lazy
-    def _smoother(self) -> Smoother:
-        return reweighted(self._plain, self.robust, self._layout, flat_ends=0.0)
 
     def curve(self) -> Floats:
         """[row, 2]: x and the fit, in the order of x, for the rows that count."""

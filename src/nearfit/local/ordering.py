@@ -7,16 +7,19 @@ from numpy.typing import NDArray
 
 from nearfit.core.lazy import lazy
 from nearfit.core.threads import blocks, in_parallel, thread_count
-from nearfit.data.arrays import Floats, Indices
+from nearfit.data.arrays import Floats, Indices, Mask
 from nearfit.local.running import moving_sum
 
 Kind = TypeVar("Kind", bound=np.generic)
 
 _CHUNK = 1 << 16
+_FEW = 2048  # rows, which plain NumPy calls sort sooner
 
 
 def take(values: Floats, order: Indices) -> Floats:
     """`values[order]`, on all cores."""
+    if order.size <= _CHUNK:
+        return values.take(order)
     taken = np.empty(order.size)
     in_parallel(lambda part: values.take(order[part], out=taken[part], mode="clip"), blocks(order.size, _CHUNK))
     return taken
@@ -28,6 +31,10 @@ def _sort(x: Floats) -> tuple[Indices, Floats]:
     Non-negative floats sort like their bits, and NumPy sorts plain integers with vector instructions. So each
     row's number replaces the last bits of x - min(x), and the few rows that differed only there are put right.
     """
+    if x.size <= _FEW:
+        ordered = x.take(order := x.argsort())
+        if not np.count_nonzero(ordered[1:] == ordered[:-1]):  # without ties, any sort is stable
+            return order, ordered
     index_bits = (1 << x.size.bit_length()) - 1
     keys, low = np.empty(x.size, np.int64), x.min()
 
@@ -58,11 +65,11 @@ class Ordering:
     """Moves values between three forms: by input row, by sorted row, and by point, which is a distinct x."""
 
     def __init__(self, x: Floats) -> None:
-        in_order = not (x[1:] < x[:-1]).any()
+        in_order = not np.count_nonzero(x[1:] < x[:-1])
         self.order: Indices | None
         self.order, self.x = (None, x) if in_order else _sort(x)
         new = self.x[1:] != self.x[:-1]
-        self.starts = None if new.all() else np.flatnonzero(np.append(True, new))
+        self.starts = None if np.count_nonzero(new) == new.size else np.flatnonzero(np.append(True, new))
         self.points: Floats = self.x if self.starts is None else self.x[self.starts]
 
     @lazy
@@ -81,7 +88,7 @@ class Ordering:
         restored = np.empty_like(values)
 
         def scatter(part: slice) -> None:
-            for row, source in zip(np.atleast_2d(restored), np.atleast_2d(values), strict=True):
+            for row, source in [(restored, values)] if values.ndim == 1 else zip(restored, values, strict=True):
                 row[order[part]] = source[part]
 
         in_parallel(scatter, blocks(order.size, 4 * _CHUNK))
@@ -102,6 +109,11 @@ class Ordering:
     def to_input(self, values: NDArray[Kind]) -> NDArray[Kind]:
         """Give each input row the value of its point."""
         return self.unsort(self.repeat(values))
+
+    def rows_at(self, chosen: Mask) -> Indices:
+        """The input rows at some of the points."""
+        rows = np.flatnonzero(self.repeat(chosen))
+        return rows if self.order is None else self.order[rows]
 
 
 def _fingerprints(z: Floats) -> NDArray[np.uint64]:

@@ -12,13 +12,14 @@ from nearfit.data.scale import spread, subsample
 from nearfit.local.smoother import Layout, Smoother
 
 MOST_PASSES = 100
+MEDIANS = 6  # of the sizes of the residuals, in the cutoff
 _FLOOR = 1e-9  # of the spread of y: the least cutoff, so that a spike on noise-free data is still removed
 _ROUNDING = 1e-12
-_FLAT_ENDS = 0.001  # of the cutoff, as in R
+FLAT_ENDS = 0.001  # of the cutoff, as in R
 
 
 @kernel
-def _bisquare(sizes: Floats, cutoff: float, flat_ends: float = _FLAT_ENDS) -> None:
+def bisquare(sizes: Floats, cutoff: float, flat_ends: float) -> None:
     """Turn residuals' sizes into weights, which are 1 or 0 within `flat_ends` of either end."""
     for i in range(sizes.size):
         u = sizes[i] * (1 / cutoff)
@@ -31,24 +32,29 @@ def _median(values: Floats) -> float:
     return float(split[half] if values.size % 2 else (split[:half].max() + split[half]) / 2)
 
 
+def least_usual_cutoff(rough_spread: float) -> float:
+    """Above this, neither the floor on the cutoff nor rounding can matter."""
+    return 1e3 * _FLOOR * rough_spread
+
+
 def cutoff(sizes: Floats, y: Floats, rough_spread: float) -> float:
     """The size of residual at which a row loses all its weight."""
-    scale = 6 * _median(sizes)
-    return scale if scale > 1e3 * _FLOOR * rough_spread else max(scale, _FLOOR * spread(y))
+    scale = MEDIANS * _median(sizes)
+    return scale if scale > least_usual_cutoff(rough_spread) else max(scale, _FLOOR * spread(y))
 
 
-def _robustness(y: Floats, fitted: Floats, rough_spread: float, flat_ends: float = _FLAT_ENDS) -> Floats | None:
+def _robustness(y: Floats, fitted: Floats, rough_spread: float, flat_ends: float = FLAT_ENDS) -> Floats | None:
     """New weights, in the place of `fitted`, or None if all residuals are rounding noise."""
     sizes, parts = fitted, blocks(y.size, 1 << 16)
     in_parallel(lambda part: np.abs(y[part] - fitted[part], out=sizes[part]), parts)
     limit = cutoff(sizes, y, rough_spread)
-    if limit <= 1e3 * _FLOOR * rough_spread and sizes.max() <= _ROUNDING * rough_spread:
+    if limit <= least_usual_cutoff(rough_spread) and sizes.max() <= _ROUNDING * rough_spread:
         return None
-    in_parallel(lambda part: _bisquare(sizes[part], limit, flat_ends), parts)
+    in_parallel(lambda part: bisquare(sizes[part], limit, flat_ends), parts)
     return sizes
 
 
-def reweighted(smoother: Smoother, passes: int, layout: Layout | None, flat_ends: float = _FLAT_ENDS) -> Smoother:
+def reweighted(smoother: Smoother, passes: int, layout: Layout | None, flat_ends: float = FLAT_ENDS) -> Smoother:
     """The smoother after that many passes. `layout` is that of its own points."""
     rows = smoother.rows
     for _ in range(passes):
@@ -62,11 +68,13 @@ def reweighted(smoother: Smoother, passes: int, layout: Layout | None, flat_ends
 
 def _default_passes(y: Floats) -> int:
     """3, or 0 where passes would flatten the fit: y has two values, or one value fills half the rows."""
-    some = subsample(y)
-    values, counts = np.unique(some, return_counts=True)
-    if values.size <= 2 and np.isin(y, [y.min(), y.max()]).all():
+    some = np.sort(subsample(y))
+    run = max(int(0.3 * some.size), 1)
+    if not (begins_run := some[: some.size - run + 1] == some[run - 1 :]).any():
+        return 3
+    if np.unique(some).size <= 2 and np.isin(y, [y.min(), y.max()]).all():
         return 0
-    suspects = values[counts >= 0.3 * some.size]
+    suspects = np.unique(some[: begins_run.size][begins_run])
     return 0 if any(2 * np.count_nonzero(y == value) >= y.size for value in suspects) else 3
 
 

@@ -46,7 +46,7 @@ class Smoother:
     model: Polynomial
     anchors: Floats | None = None  # if given, only these points are fitted, and straight lines join them
     robustness: Floats | None = None  # a factor on each row's weight
-    noise: Floats | None = field(default=None, repr=False)  # [2, point]: the columns of `Want.VARIANCES`
+    noise: tuple[Floats, ...] = field(default=(), repr=False)  # the two columns of `Want.VARIANCES`, at each point
 
     @property
     def weights(self) -> Floats | None:
@@ -57,16 +57,18 @@ class Smoother:
     @lazy
     def estimator(self) -> Estimator | ScatteredEstimator:
         rows, weights = self.rows, self.weights
-        columns = np.empty((2, rows.y.size))
+        has_ties = rows.ordering.starts is not None
+        columns = np.empty((2 if has_ties else 2 + len(self.noise), rows.y.size))
 
         def fill(part: slice) -> None:
             columns[0, part] = 1 if weights is None else weights[part]
             np.multiply(columns[0, part], rows.y[part], out=columns[1, part])
+            for row in range(2, len(columns)):
+                columns[row, part] = self.noise[row - 2][part]
 
         in_parallel(fill, blocks(rows.y.size, 1 << 16))
-        columns = rows.ordering.merge(columns)
-        if self.noise is not None:
-            columns = np.concatenate([columns, self.noise])
+        if has_ties:
+            columns = np.vstack([rows.ordering.merge(columns), *self.noise])
         points, metric = Points(rows.ordering.points, columns), self.bandwidth.metric
         if metric is None:
             return Estimator(points, rows.spread, rows.accuracy)
@@ -136,7 +138,7 @@ class Smoother:
 
     def _refit_starved(self, windows: Windows, found: Estimates, want: Want) -> None:
         """Fit the flagged queries again, in windows that are widened and no longer trimmed."""
-        if not found.flags.any() or (self.robustness is None and self.model.kernel.trim == 1):
+        if (self.robustness is None and self.model.kernel.trim == 1) or not np.count_nonzero(found.flags):
             return
         starved = np.flatnonzero(found.flags)
         wider = self._widened(windows[starved])

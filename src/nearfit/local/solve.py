@@ -5,6 +5,7 @@ one factorisation G = L·D·Lᵀ, in which a term that the engine has dropped ha
 """
 
 import functools
+import math
 from collections.abc import Callable
 from enum import Enum
 from typing import Any
@@ -17,7 +18,7 @@ from nearfit.core.lanes import aligned_empty, load, registers, splat, store, tot
 from nearfit.data.arrays import Floats, Indices
 from nearfit.local.engines.sums import LANES, Sums
 
-_DOUBT, _VALUE, _LEVERAGE, _VARIANCES, _COEFFICIENTS = 0, 1, 2, 3, 5  # rows of the answers
+_DOUBT, VALUE_ROW, _LEVERAGE, _VARIANCES, _COEFFICIENTS = 0, 1, 2, 3, 5  # rows of the answers
 
 RELATIVE = 5e-13  # of the fit's own size, allowed for rounding on top of the absolute tolerance
 _LANE_NUMBERS = np.arange(float(LANES))
@@ -28,9 +29,9 @@ _MOST_FIXED = 6  # terms; more would not fit the registers, and each number of t
 class Want(Enum):
     """Which rows to return."""
 
-    VALUE = (_VALUE, _LEVERAGE)
-    LEVERAGE = (_VALUE, _VARIANCES)  # the value; the leverage that a row of weight 1 would have
-    VARIANCES = (_VALUE, _COEFFICIENTS)  # those two; Σ (ℓ/w)²·c for columns 2 and 3
+    VALUE = (VALUE_ROW, _LEVERAGE)
+    LEVERAGE = (VALUE_ROW, _VARIANCES)  # the value; the leverage that a row of weight 1 would have
+    VARIANCES = (VALUE_ROW, _COEFFICIENTS)  # those two; Σ (ℓ/w)²·c for columns 2 and 3
     COEFFICIENTS = (_COEFFICIENTS, None)  # of the powers of x - query
 
     def count(self, terms: int) -> int:
@@ -48,7 +49,7 @@ def _in_memory(_: Any, room: Any, like: Any) -> Any:
 
 
 @functools.cache
-def _solve_kernel(fixed: int) -> Callable[..., bool]:
+def solve_kernel(fixed: int) -> Callable[..., bool]:
     """A fixed number of terms lets the factorisation live in registers. With 0, any number live in `room`."""
     entries = max(fixed * (fixed + 2), 1)
 
@@ -89,7 +90,7 @@ def _solve_kernel(fixed: int) -> Callable[..., bool]:
                 value += g[theta + a] * load(basis, (a, 0, q), LANES)
                 leverage += g[lam + a] * load(basis, (a, 0, q), LANES)
                 gain, size = gain + abs(g[lam + a]), size + abs(g[theta + a])
-            store(answers, (_VALUE, q), value)
+            store(answers, (VALUE_ROW, q), value)
             store(answers, (_LEVERAGE, q), leverage * load(peak, q, LANES))
             # To first order, errors δ in the sums move the value by λᵀ(δb - δG·θ).
             value_error = gain * (load(sums, (1, error, q), LANES) + gram_error * size)
@@ -114,13 +115,26 @@ def _solve_kernel(fixed: int) -> Callable[..., bool]:
     return solve_block
 
 
+def tolerance_of(spread: float, accuracy: float) -> float:
+    return accuracy * spread + math.ulp(0)
+
+
+def clearance(accuracy: float) -> float:
+    """How many times its error a pivot or a variance must be."""
+    return 2e-3 / accuracy
+
+
+def new_answers(terms: int, room: int) -> Floats:
+    return np.empty((_COEFFICIENTS + terms, room))
+
+
 def solve(sums: Sums, want: Want, tolerance: float, accuracy: float, table: Floats) -> Indices:
     """Write the block's answers to its columns of `table`. Return the queries that its engine cannot vouch for."""
     count, terms = sums.queries.stop - sums.queries.start, len(sums.slots)
-    answers, coefficients = np.empty((_COEFFICIENTS + terms, sums.values.shape[2])), want is Want.COEFFICIENTS
+    answers, coefficients = new_answers(terms, sums.values.shape[2]), want is Want.COEFFICIENTS
     arrays = sums.values, sums.slots, sums.basis, sums.peak
     fixed, room = (terms, _NO_ROOM) if terms <= _MOST_FIXED else (0, aligned_empty(terms * (terms + 2) * LANES))
-    doubts = _solve_kernel(fixed)(*arrays, count, tolerance, 2e-3 / accuracy, coefficients, answers, room)
+    doubts = solve_kernel(fixed)(*arrays, count, tolerance, clearance(accuracy), coefficients, answers, room)
     table[:, sums.queries] = answers[slice(*want.value), :count]
     if coefficients and sums.unit is not None:
         with np.errstate(all="ignore"):  # a window of no width is in doubt anyway

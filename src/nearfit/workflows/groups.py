@@ -8,7 +8,7 @@ import numpy as np
 
 from nearfit.core.fit import Fit, Interval, Summary, collected_warnings, read_only, warn
 from nearfit.core.lazy import fields_only, lazy
-from nearfit.core.threads import in_parallel
+from nearfit.core.threads import in_turns
 from nearfit.data.arrays import Floats, Indices
 from nearfit.data.columns import Column
 from nearfit.data.frames import named_columns, pick
@@ -134,7 +134,7 @@ class Groups(Mapping[Any, Fit]):
                     result[part[1]] = values
             return caught
 
-        messages = [caught[0] for caught in in_parallel(fill, parts) if caught]
+        messages = [caught[0] for caught in in_turns(fill, parts) if caught]
         if messages:
             warn(f"in {count(len(messages), 'group')}, of which the first: {messages[0]}")
         return results
@@ -216,7 +216,9 @@ def fit_groups(fit_rows: Callable[[Indices], Fit], keys: list[Column], missing: 
                 return problem, []
         return fit, caught
 
-    results = dict(zip(rows, in_parallel(attempt, list(rows.values())), strict=True))
+    by_size = sorted(rows, key=lambda label: -rows[label].size)
+    attempts = dict(zip(by_size, in_turns(attempt, [rows[label] for label in by_size]), strict=True))
+    results = {label: attempts[label] for label in rows}
     fits = {label: fit for label, (fit, _) in results.items() if isinstance(fit, Fit)}
     failed = {label: str(problem) for label, (problem, _) in results.items() if label not in fits}
     if not fits:

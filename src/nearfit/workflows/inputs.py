@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar, cast
 from nearfit.core.fit import Fit, calling_frame
 from nearfit.core.intake import read
 from nearfit.data.arrays import Indices
+from nearfit.data.axis import SMALL_INTEGERS, Axis
 from nearfit.data.columns import Column, read_column, read_columns
 from nearfit.data.formula import Parsed, expanded, parse, response_of
 from nearfit.data.frames import named_columns, pick
@@ -112,6 +113,14 @@ class Inputs:
             sample = read_counts(read_with(self.y)) if outcome == "poisson" else read_with(self.y)
         return expanded(self.formula[0], sample, self.formula[1], by_rows) if self.formula else sample
 
+    def _reads_alike_in_parts(self, x: list[Column], whole: Sample) -> bool:
+        """Not so for absent rows, or for dates, big integers, labels and terms, which depend on a group's own rows."""
+        are_plain_numbers = all(
+            column.values.dtype.kind == "f" or (axis == Axis(axis.name) and max(-low, high) < SMALL_INTEGERS)
+            for column, axis, (low, high) in zip(x, whole.axes, whole.limits, strict=True)
+        )
+        return are_plain_numbers and whole.places is None and (not self.formula or self.formula[0].is_plain)
+
     def fit(self, model: Callable[[Sample], Model], outcome: Any = "gaussian") -> Model:
         """With `by` the result is `Groups`, which the type leaves unsaid so as not to burden every other call."""
         if self.by is None:
@@ -125,7 +134,9 @@ class Inputs:
         weights = None if self.weights is None else read_column(self.weights, "weights")
         check_sizes([*x, y, *self.by])
         # Reading the whole once gives an error its row in the input, rather than in some group.
-        read(x, y._replace(labels=None), weights, self.missing, text=self.formula is not None)
+        whole = read(x, y._replace(labels=None), weights, self.missing, text=self.formula is not None)
+        if outcome == "gaussian" and self._reads_alike_in_parts(x, whole):
+            return cast(Model, fit_groups(lambda rows: model(whole.subset(rows)), self.by, self.missing))
 
         def fit_rows(rows: Indices) -> Fit:
             part = replace(

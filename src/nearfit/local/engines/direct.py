@@ -236,22 +236,23 @@ def plan(points: Points, windows: Windows, shape: Kernel, degree: int, depth: fl
 
     in_parallel(frame, blocks(count, 64 * _BLOCK))
     low, high = bounds[:, _LOW], bounds[:, _HIGH]
-    visits = int((high - low).sum())
+    lengths = high - low
+    visits = int(lengths.sum())
     tree, slots = tree_for(visits), packed_slots(terms)
     extent = x[high - 1] - x[low]
     unit = np.where(extent > 0, extent, 1.0)
-    error = np.zeros(count) if shape.compact else _gaussian_error(points, bounds, frames, unit, degree, depth)
+    error = None if shape.compact else _gaussian_error(points, bounds, frames, unit, degree, depth)
 
     def task(part: slice) -> Task:
-        size = part.stop - part.start
-        sums = np.zeros((len(points.columns), slots[-1, -1] + 2, padded(size)))
-        basis, peak = np.zeros((terms, terms, padded(size))), np.ones(padded(size))
-        room = min(int((high[part] - low[part]).max()), 2048 if tree.leaf else x.size)
+        lanes = padded(size := part.stop - part.start)
+        sums = np.zeros((len(points.columns), terms * (terms + 1) // 2 + 1, lanes))
+        basis, peak = np.zeros((terms, terms, lanes)), np.ones(lanes)
+        room = min(int(lengths[part].max()), 2048 if tree.leaf else x.size)
         while room:
             work = aligned_empty(_COLUMNS + len(points.columns) + terms + 1, padded(room + room // 4 + ORDER))
             room = _sum_windows(x, points.columns, *tree, bounds[part], frames[part], unit[part], shape.inner,
                                 shape.outer, depth, slots, work, sums, basis, peak, flags[part])  # fmt: skip
-        if not shape.compact:
+        if error is not None:
             sums[:, -1, :size] = np.multiply.outer(points.magnitudes, error[part])
         yield Sums(part, sums, slots, basis, unit[part], peak, flags[part])
 

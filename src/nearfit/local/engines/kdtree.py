@@ -60,10 +60,11 @@ def _grow_sorted(x: Floats, box: Floats, most: int) -> KdTree:
     room, count = 4 * x.size // (most + 1), 0
     while not count:
         room = 2 * room + 1
-        (splits, rows), boxes = np.zeros((2, room, 2), np.intp), np.empty((room, 2, 1))
+        splits, rows, boxes = np.zeros((room, 2), np.intp), np.zeros((room, 2), np.intp), np.empty((room, 2, 1))
         rows[0, 1], boxes[0] = x.size, box
         count = _cut_sorted(x, most, splits, boxes, rows)
-    vertices = np.append(box[0], np.sort(boxes[:count, 1, 0][splits[:count, 0] == LEAF]))
+    vertices = np.concatenate([box[0], boxes[:count, 1, 0][splits[:count, 0] == LEAF]])
+    vertices.sort()
     return KdTree(splits[:count], boxes[:count], vertices.searchsorted(boxes[:count, :, 0]), vertices[None], None)
 
 

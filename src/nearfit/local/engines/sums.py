@@ -23,6 +23,7 @@ import numpy as np
 from nearfit.core.jit import helper
 from nearfit.core.lanes import Lanes, exp, sqrt, where
 from nearfit.core.lazy import lazy
+from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Bits, Floats, Indices
 
 LANES = 8  # queries solved at once; arrays of sums are padded to a multiple of it
@@ -101,7 +102,10 @@ class Points:
     @lazy
     def magnitudes(self) -> Floats:
         """Σ|c| for each column."""
-        return np.abs(self.columns).sum(axis=1) if self.known_magnitudes is None else self.known_magnitudes
+        if self.known_magnitudes is not None:
+            return self.known_magnitudes
+        parts = blocks(self.columns.shape[1], 1 << 14)
+        return np.asarray(sum(in_parallel(lambda part: np.abs(self.columns[:, part]).sum(axis=1), parts)))
 
     @lazy
     def extremes(self) -> Floats:

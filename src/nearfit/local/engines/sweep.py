@@ -38,7 +38,8 @@ Edges = NDArray[np.int32]  # [group, 6]
 
 _GROUP = 8
 _BLOCK = 1024  # groups whose sums are solved together, while they are in the cache
-_NO_LEAF = 1 << 40
+NO_LEAVES = 1 << 40, np.empty((0, 2)), np.empty((0, 2, 2, 1))
+FEW_ROWS = 4096  # among so few, leaves save less than it takes to make them
 _SMALL = 48  # a window of fewer rows is all fringe
 
 # A segment is a run of groups that share a centre. A shift from the centre magnifies the rounding of the p-th
@@ -97,7 +98,7 @@ def _first_powers(t: float, factor: float) -> tuple[Lanes, float]:
 
 
 @functools.cache
-def _core_kernel(width: int) -> Callable[..., None]:
+def core_kernel(width: int) -> Callable[..., None]:
     """Fixed sizes let the sums live in registers, so each size has its own kernel."""
     quads, stride = width // 4, 2 * width + 4  # `running` has a stretch for each side and column,
     offsets = 4 * stride + width  # and then room for the powers of a leaf's offset, after as many zeros
@@ -167,7 +168,7 @@ def _core_kernel(width: int) -> Callable[..., None]:
 
 
 @functools.cache
-def _window_kernel(inner: int, outer: int, moments: int, other_moments: int) -> Callable[..., None]:
+def window_kernel(inner: int, outer: int, moments: int, other_moments: int) -> Callable[..., None]:
     width = _width(inner * outer + moments)
     rounding = (1 + _TYPICAL_STRETCH**inner) ** outer * _STRETCH ** (moments - 1)
 
@@ -246,10 +247,15 @@ def _width(count: int) -> int:
 
 
 @functools.cache
-def _monomials(terms: int) -> tuple[Indices, Floats, Floats]:
+def powers_of_u(terms: int) -> tuple[Indices, Floats, Floats]:
     """The slots, basis and peak of plain powers of u."""
     size = padded(_BLOCK * _GROUP)
     return (np.add.outer(range(terms), range(terms)), np.repeat(np.eye(terms)[:, :, None], size, axis=2), np.ones(size))
+
+
+def new_state(width: int) -> Floats:
+    """The `running` of a core kernel."""
+    return np.zeros(10 * width + 16)
 
 
 class _Cores:
@@ -257,23 +263,35 @@ class _Cores:
 
     def __init__(self, x: Floats, columns: Floats, width: int, leaf: int) -> None:
         self.x, self.columns, self.width = x, columns, width
-        self.leaves: tuple[int, Floats, Floats] = _NO_LEAF, np.empty((0, 2)), np.empty((0, 2, 2, 1))
+        self.leaves: tuple[int, Floats, Floats] = NO_LEAVES
         if leaf:
             starts = np.arange(0, x.size - leaf + 1, leaf, dtype=np.int32)
             edges = starts[:, None] + leaf * (np.arange(6, dtype=np.int32) > 1).astype(np.int32)
             half = (x[starts + leaf - 1] - x[starts]) / 2
             frames = np.column_stack([x[starts] + half, 1 / half])
             parts = blocks(starts.size, _BLOCK * 64 // leaf + 1)
-            leaves = in_parallel(lambda part: self.of(edges, frames, part, self.new_state()), parts)
+            leaves = in_parallel(lambda part: self.of(edges, frames, part, new_state(width)), parts)
             self.leaves = leaf, frames, np.concatenate(leaves)
-
-    def new_state(self) -> Floats:
-        return np.zeros(10 * self.width + 16)
 
     def of(self, edges: Edges, frames: Floats, groups: slice, state: Floats) -> Floats:
         cores = np.empty((groups.stop - groups.start, 2, 2, self.width + 1))
-        _core_kernel(self.width)(self.x, self.columns, edges, frames, groups.start, *self.leaves, state, cores)
+        core_kernel(self.width)(self.x, self.columns, edges, frames, groups.start, *self.leaves, state, cores)
         return cores
+
+
+def groups_of(x: Floats, windows: Windows, trim: float) -> tuple[Edges, Floats]:
+    """The edges and the frame of each group of queries."""
+    groups = -(-windows.at.size // _GROUP)
+    edges, frames = np.zeros((groups, 6), np.int32), np.empty((groups, 2))
+
+    def plan(part: slice) -> None:
+        queries = slice(_GROUP * part.start, _GROUP * part.stop)
+        if part.start:
+            edges[part.start] = x.searchsorted(windows.at[queries.start] - windows.bandwidth[queries.start])
+        _plan(x, windows.at[queries], windows.bandwidth[queries], trim, edges[part], frames[part])
+
+    in_parallel(plan, blocks(groups, 6 * _BLOCK))
+    return edges, frames
 
 
 class Sweep:
@@ -281,21 +299,12 @@ class Sweep:
 
     def __init__(self, x: Floats, windows: Windows, shape: Kernel) -> None:
         self.windows, self.shape = windows, shape
-        groups = -(-windows.at.size // _GROUP)
-        self.edges, self.frames = np.zeros((groups, 6), np.int32), np.empty((groups, 2))
-
-        def plan(part: slice) -> None:
-            queries = slice(_GROUP * part.start, _GROUP * part.stop)
-            self.edges[part.start] = np.searchsorted(x, windows.at[queries.start] - windows.bandwidth[queries.start])
-            _plan(x, windows.at[queries], windows.bandwidth[queries], shape.trim, self.edges[part], self.frames[part])
-
-        in_parallel(plan, blocks(groups, 6 * _BLOCK))
-
-        centres = self.frames[:, 0]
+        self.edges, self.frames = groups_of(x, windows, shape.trim)
+        groups, centres = len(self.edges), self.frames[:, 0]
         starts = np.flatnonzero(np.append(True, centres[1:] != centres[:-1]))
         rows = (self.edges[starts, 4] - self.edges[starts, 1])[np.isfinite(centres[starts])]
         # Leaves cost one pass over the rows. They pay where segments start afresh from many rows, many times.
-        worthwhile = rows.sum() > 2 * x.size and rows.mean() > 400
+        worthwhile = x.size > FEW_ROWS and rows.sum() > 2 * x.size and rows.mean() > 400
         self.leaf = 1 << round(math.log2(4 * rows.mean()) / 2) if worthwhile else 0
         # Tasks are whole segments, so that no number of threads costs a fresh start or changes a bit.
         starts = starts[np.flatnonzero(np.diff(starts // min(_BLOCK, max(groups // 2, 256)), prepend=-1))]
@@ -304,18 +313,18 @@ class Sweep:
     def plan(self, points: Points, degree: int) -> list[Task]:
         inner, outer, moments = self.shape.inner, self.shape.outer, 2 * degree + 1
         at, bandwidth = self.windows.at, self.windows.bandwidth
-        slots, basis, peak = _monomials(degree + 1)
+        slots, basis, peak = powers_of_u(degree + 1)
         pairs = [  # the second pair of columns takes the kernel squared
             (
                 _Cores(points.x, points.columns[2 * m - 2 : 2 * m], _width(inner * outer * m + moments), self.leaf),
-                _window_kernel(inner, outer * m, moments, degree + 1 if m == 1 else moments),
+                window_kernel(inner, outer * m, moments, degree + 1 if m == 1 else moments),
             )
             for m in range(1, len(points.columns) // 2 + 1)
         ]
 
         def task(start: int, stop: int) -> Task:
             sums = np.zeros((len(points.columns), moments + 1, padded(_GROUP * min(_BLOCK, stop - start))))
-            states = [cores.new_state() for cores, _ in pairs]
+            states = [new_state(cores.width) for cores, _ in pairs]
             for first in range(start, stop, _BLOCK):
                 groups = slice(first, min(first + _BLOCK, stop))
                 queries = slice(_GROUP * groups.start, min(_GROUP * groups.stop, at.size))

@@ -63,7 +63,7 @@ class InterpolatedSmoother(Smoother):
         table, flags = np.zeros((want.count(0), at.shape[1])), np.zeros(at.shape[1], np.uint8)
         values, vertex_flags = self._at_vertices
         products = self._products[1] if want is Want.VARIANCES else np.empty(0)
-        flagged = bool(vertex_flags.any())
+        flagged = bool(np.count_nonzero(vertex_flags))
 
         def interpolate(part: slice) -> None:
             slots, weights = blend(self.tree, at, part.start, values, table[0, part], flagged or products.size > 0)
@@ -127,10 +127,7 @@ class InterpolatedSmoother(Smoother):
     @lazy
     def _products(self) -> tuple[Floats, Floats]:
         """The leverage of a unit of weight at each point, and (A/W)·c·(A/W)ᵀ for each column c of `noise`."""
-        leverage, noise = (
-            np.empty(self.rows.ordering.points.shape[-1]),
-            np.empty(0) if self.noise is None else self.noise,
-        )
+        leverage, noise = np.empty(self.rows.ordering.points.shape[-1]), self.noise
 
         def terms(chosen: Indices, fits: Floats, blending: Floats) -> list[Floats]:
             leverage[chosen] = np.einsum("si,si->i", fits, blending)

@@ -147,6 +147,8 @@ def _with_automatic_span(start: LoessFit) -> LoessFit:
 
 
 def _positions(chosen: Any, option: str, sample: Sample) -> tuple[int, ...]:
+    if isinstance(chosen, tuple) and not chosen:
+        return ()
     names = [axis.name for axis in sample.axes]
     in_any_case = {name.casefold(): name for name in names}
     positions = set()
