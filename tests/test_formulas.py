@@ -154,6 +154,7 @@ def test_bad_new_points(change, message):
 @pytest.mark.parametrize("fit", [nf.linear(FRAME[["x", "w"]], FRAME.y), nf.linear("y ~ x:w", FRAME)])
 def test_tables_are_matched_by_name_and_never_by_position(fit):
     assert_array_equal(fit.predict(FRAME[["site", "w", "x"]]), fit.fitted)
+    assert_array_equal(fit.predict(FRAME.iloc[3, ::-1]), fit.fitted[3:4])
     with pytest.raises(ValueError, match="new points have no column 'w'"):
         fit.predict(FRAME[["x", "k"]])
 
@@ -203,6 +204,12 @@ def test_a_group_that_fails_is_named_and_the_others_stay():
 
 
 def test_faults_of_all_groups_are_errors():
+    with pytest.raises(ValueError, match="no column 'kk'"):
+        nf.lowess("y ~ x", FRAME, by=["site", "kk"])
+    with pytest.raises(ValueError, match="two classes, but it has 3"):
+        nf.logistic(
+            "sold ~ x", FRAME.assign(sold=FRAME.sold.where((FRAME.k > 0) | (FRAME.sold == "no"), "zero")), by="k"
+        )
     with pytest.raises(ValueError, match=r"no group could be fitted.*span"):
         nf.lowess("y ~ x", FRAME, span=-1, by="site")
     for name in "y", "site":

@@ -272,7 +272,7 @@ def test_the_sandwich_agrees_with_the_classical_band_under_even_noise():
         (lambda: nf.loess(FRAME, Y, drop_square=0, degree=1), "needs degree 2"),
         (lambda: nf.loess(FRAME, Y, family="symmetric"), "pass robust=3"),
         (lambda: nf.loess(FRAME, Y).predict([1, 2, 3]), "2 predictors, but the new points have 1"),
-        (lambda: nf.loess(FRAME, Y).predict(NEW.rename(columns={"a": "c"})), "none named 'a'"),
+        (lambda: nf.loess(FRAME, Y).predict(NEW.rename(columns={"a": "c"})), "no column 'a'"),
         (lambda: nf.loess(*scattered(150_000, 2)[:2], surface="direct").fitted, 'too long.*surface="interpolate"'),
         (lambda: nf.loess(*scattered(50_000, 1)[:2], surface="direct", statistics="exact").delta2, "too long"),
     ],

@@ -237,3 +237,10 @@ def test_the_default_band_covers_the_true_surface_under_uneven_noise():
 def test_bad_input_is_explained(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_the_gradient_of_an_automatic_fit_follows_an_interaction():
+    random = np.random.default_rng(0)
+    x = random.uniform(-2, 2, (3000, 2))
+    fit = nf.lwr(x, np.sin(2 * x[:, 0]) * x[:, 1] + 0.1 * random.normal(size=3000))
+    np.testing.assert_allclose(fit.derivative([[0, 1.5], [0, -1]]), [[3, 0], [-2, 0]], atol=0.4)

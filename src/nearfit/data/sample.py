@@ -134,6 +134,12 @@ class Sample:
     def columns_of(self, new: Any) -> list[Column]:
         """The predictors among new points: by name where both have names, and otherwise by position."""
         names, table = [axis.name for axis in self.axes], named_columns(new)
+        if (
+            len(names) > 1
+            and type(new).__name__ == "Series"
+            and isinstance(next(iter(getattr(new, "index", ())), None), str)
+        ):
+            table = {name: [value] for name, value in new.items()}  # one row of a pandas frame
         by_position = names == numbered("x", len(names)) and len(table or names) == len(names)
         if table is not None and (all(name in table for name in names) or not by_position):
             return [pick(table, [axis.name], axis.text, "the new points")[0] for axis in self.axes]

@@ -8,11 +8,12 @@ import numpy as np
 
 from nearfit.core.fit import Fit, Interval, Summary, collected_warnings, read_only, warn
 from nearfit.core.lazy import fields_only, lazy
+from nearfit.core.progress import progress
 from nearfit.core.threads import in_turns
 from nearfit.data.arrays import Floats, Indices
 from nearfit.data.columns import Column
 from nearfit.data.frames import named_columns, pick
-from nearfit.data.sample import Missing, count, listed
+from nearfit.data.sample import Missing, count, listed, read_numbers
 
 MOST_GROUPS = 1_000_000
 
@@ -160,26 +161,28 @@ class Groups(Mapping[Any, Fit]):
         return self.gathered(lambda fit, points, _: [fit.classify(points)], new, [None])[0]
 
     def interval(
-        self, new: Any = None, level: float = 0.95, kind: str = "confidence", method: str | None = None
+        self,
+        new: Any = None,
+        level: float = 0.95,
+        kind: str = "confidence",
+        method: str | None = None,
+        weights: Any = None,
     ) -> Interval:
         """As `predict`, with each group's band. It is NaN in a group whose rows leave no degrees of freedom."""
 
-        def band(fit: Any, points: Any, _: Indices) -> list[Any]:
+        given = None if weights is None else read_numbers(weights, "weights")
+
+        def band(fit: Any, points: Any, places: Indices) -> list[Any]:
             if not fit.has_band:
                 return [fit.predict(points), np.nan, np.nan, np.nan]
-            found = fit.interval(points, level, kind, method)
+            found = fit.interval(
+                points, level, kind, method, given if given is None or given.size == 1 else given[places]
+            )
             return [found.fit, found.se, found.lower, found.upper]
 
         fit, se, lower, upper = self.gathered(band, new, [np.nan] * 4)
-        return Interval(
-            fit,
-            se,
-            lower,
-            upper,
-            level,
-            kind,
-            method or " or ".join(sorted({fit.band_method for fit in self.values()})),
-        )
+        used = method or " or ".join(sorted({each.band_method for each in self.values()}))
+        return Interval(fit, se, lower, upper, level, kind, used)
 
     def summary(self) -> Summary:
         """A line for each group, and the reason for each failure."""
@@ -217,7 +220,9 @@ def fit_groups(fit_rows: Callable[[Indices], Fit], keys: list[Column], missing: 
         return fit, caught
 
     by_size = sorted(rows, key=lambda label: -rows[label].size)
-    attempts = dict(zip(by_size, in_turns(attempt, [rows[label] for label in by_size]), strict=True))
+    with progress("groups", len(rows)) as advance:
+        done = in_turns(lambda part: (attempt(part), advance())[0], [rows[label] for label in by_size])
+    attempts = dict(zip(by_size, done, strict=True))
     results = {label: attempts[label] for label in rows}
     fits = {label: fit for label, (fit, _) in results.items() if isinstance(fit, Fit)}
     failed = {label: str(problem) for label, (problem, _) in results.items() if label not in fits}

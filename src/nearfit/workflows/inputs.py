@@ -17,6 +17,7 @@ from nearfit.data.outcomes import read_classes, read_counts
 from nearfit.data.sample import Missing, Sample, check_sizes
 
 Outcome = Literal["gaussian", "binomial", "poisson", "classes"]
+_MOST_KEYS = 8  # a longer list of strings is the labels themselves
 Model = TypeVar("Model", bound=Fit)
 
 
@@ -57,11 +58,10 @@ class Inputs:
             return cls(x, y, weights, missing, None if by is None else read_columns(by, "group", "always"))
         if (table := named_columns(y)) is None:
             raise ValueError("a formula needs a data frame or a dictionary of columns as the second argument")
+        by = [by] if isinstance(by, str) else by
         by_names = (
-            [by]
-            if isinstance(by, str)
-            else by
-            if isinstance(by, list | tuple) and all(isinstance(name, str) and name in table for name in by)
+            by
+            if isinstance(by, list | tuple) and len(by) <= _MOST_KEYS and all(isinstance(each, str) for each in by)
             else None
         )
         reserved = [*(by_names or []), *[weights] * isinstance(weights, str)]
@@ -135,6 +135,8 @@ class Inputs:
         check_sizes([*x, y, *self.by])
         # Reading the whole once gives an error its row in the input, rather than in some group.
         whole = read(x, y._replace(labels=None), weights, self.missing, text=self.formula is not None)
+        if outcome in ("binomial", "classes"):  # two classes in each group must be the same two
+            read_classes(y, lambda _: whole, shares=outcome == "binomial")
         if outcome == "gaussian" and self._reads_alike_in_parts(x, whole):
             return cast(Model, fit_groups(lambda rows: model(whole.subset(rows)), self.by, self.missing))
 

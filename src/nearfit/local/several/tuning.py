@@ -8,6 +8,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -178,7 +179,16 @@ def choose_bandwidths(rows: Rows, model: Polynomial, smoother: SmootherOf) -> tu
 
 
 def clearly_better(one: Smoother, other: Smoother) -> bool:
-    """Whether the first of two fits to the same rows has the lower validation error, by more than chance."""
-    judged = _judged(one.rows, one.model)
+    """Whether the first of two fits to the same rows has the lower validation error, by more than chance.
+
+    That error is taken at the rows alone, so the first must also not swing far beyond the range of y between them.
+    """
+    judged, y = _judged(one.rows, one.model), one.rows.y
+    some = _thinned(judged, 300).ordering
+    points = some.points[:, cast(Scatter, some).along_curve]
+    between = np.hstack([(points + np.roll(points, shift, axis=1)) / 2 for shift in (1, 7, 61)])
+    swings = [np.abs(each.at(between, Want.VALUE).table[0] - (y.max() + y.min()) / 2).max() for each in (one, other)]
+    if swings[0] > max(np.ptp(y), swings[1]):
+        return False
     first, second = leave_one_out(one, judged), leave_one_out(other, judged)
     return first.validation < second.validation - 3 * first.noise * math.sqrt(2 * first.trace)
