@@ -19,6 +19,7 @@ settings.load_profile("quick")
 def run(monkeypatch, capfd, tmp_path):
     """Runs a command line in an empty folder, and returns what it printed."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("gc.set_threshold", lambda _: None)  # would outlast the command
 
     def run(line, status=0):
         monkeypatch.setattr(sys, "argv", ["nearfit", *line.split()])

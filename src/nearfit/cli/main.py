@@ -1,6 +1,8 @@
 """The commands and their options. Nothing heavy is imported until a command runs."""
 
+import atexit
 import functools
+import gc
 import inspect
 import io
 import sys
@@ -280,6 +282,9 @@ def _top(
 
 
 def main() -> None:
+    # Imports make a great many objects and no garbage. Collecting among them, and at exit, would take a fifth of a run.
+    gc.set_threshold(500_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a name's letters, or R²
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
