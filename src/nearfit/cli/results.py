@@ -13,7 +13,7 @@ from nearfit.data.sample import Sample
 from nearfit.local.engines.sums import Flag
 from nearfit.local.fit import LocalFit
 from nearfit.report.words import Band
-from nearfit.workflows.groups import Groups
+from nearfit.workflows.groups import Groups, band_values
 
 _MOST_POINTS = 10**8
 _RESULTS = "fit", "se", "lower", "upper", "class", "flags"
@@ -67,10 +67,7 @@ def _at(fit: Any, points: list[Column], band: Band, weights: Floats | None) -> l
     if band.kind == "none":
         return [fit.predict(points), np.nan, np.nan, np.nan, 0]
     flags = fit.flags(points) if isinstance(fit, LocalFit) else 0
-    if not fit.has_band:
-        return [fit.predict(points), np.nan, np.nan, np.nan, flags]
-    found = fit.interval(points, *band, weights)
-    return [found.fit, found.se, found.lower, found.upper, flags]
+    return [*band_values(fit, points, *band, weights), flags]
 
 
 def results(fitted: Fit | Groups, points: list[Column], band: Band, weights: Floats | None) -> list[Column]:

@@ -46,8 +46,12 @@ def _seconds_and_nanoseconds(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return seconds.view(np.int64), (times - seconds).astype("m8[ns]").view(np.int64)
 
 
+def level_name(level: Any) -> str:
+    return f"{level:g}" if isinstance(level, float) else repr(level)
+
+
 def unseen_level(name: str, level: Any, levels: Sequence[Any]) -> ValueError:
-    new, *known = (f"{each:g}" if isinstance(each, float) else repr(each) for each in [level, *levels[:8]])
+    new, *known = map(level_name, [level, *levels[:8]])
     more = ", …" * (len(levels) > 8)
     return ValueError(f"{name} has the level {new}, which the fit has not seen; it knows {', '.join(known)}{more}")
 

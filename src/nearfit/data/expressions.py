@@ -38,6 +38,11 @@ def _names(node: ast.AST, are_values: bool) -> Iterator[tuple[str, bool]]:
         yield from _names(child, not (called or module))
 
 
+def is_category_of(expression: str, column: str) -> bool:
+    """Whether the expression is C(column), with any options."""
+    return bool(re.match(rf"C\(`?{re.escape(column)}`?[,)]", expression))
+
+
 def names_in(expression: str) -> dict[str, bool]:
     """Each name, and whether it stands for a value, as a column does, rather than for a function or a module."""
     names: dict[str, bool] = {}

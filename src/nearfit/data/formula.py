@@ -16,7 +16,7 @@ import numpy as np
 from nearfit.data.arrays import Floats, Mask
 from nearfit.data.axis import Axis, unseen_level
 from nearfit.data.columns import Column
-from nearfit.data.expressions import check_listed, names_in
+from nearfit.data.expressions import check_listed, is_category_of, names_in
 from nearfit.data.sample import Sample, count, limits_of, listed
 from nearfit.data.scale import subsample
 
@@ -61,9 +61,7 @@ class Parsed(NamedTuple):
     def coded(self) -> set[str]:
         """The columns that are used only as categories, as in C(site)."""
         uses = [(name, factor.text) for term in self.terms for factor in term for name in factor.names]
-        return {name for name, _ in uses} - {
-            name for name, text in uses if not re.match(rf"C\(`?{re.escape(name)}`?[,)]", text)
-        }
+        return {name for name, _ in uses} - {name for name, text in uses if not is_category_of(text, name)}
 
     def without_intercept(self) -> "Parsed":
         return self._replace(terms=tuple(term for term in self.terms if term != _ONE))
@@ -297,7 +295,6 @@ def expanded(parsed: Parsed, source: Sample, context: Mapping[str, Any], by_rows
         for text, each in levels.items()
         if len(unlisted := [level for level in each if not any(_tidy(f"{text}[T.{level}]") in name for name in names)])
         == 1
-        and len(each) > 1
     }
     formula = Formula(parsed, source, context, spec.transform_state, levels, references, names)
     _check_fitted_rows(formula, frame, x)

@@ -1,7 +1,6 @@
 """The validated data of a fit."""
 
 import operator
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from nearfit.data.arrays import Floats, Indices, Mask
 from nearfit.data.axis import Axis
 from nearfit.data.columns import Column, numbered, read_column, read_columns
+from nearfit.data.expressions import is_category_of
 from nearfit.data.frames import named_columns, pick
 from nearfit.data.options import one_of
 
@@ -169,8 +169,7 @@ class Sample:
         """Of a column of the `source`, if it is categorical."""
         if axis.kind == "text" or not self.formula:
             return axis.labels or None
-        wrapped = re.compile(rf"C\(`?{re.escape(axis.name)}`?[,)]")
-        return next((levels for text, levels in self.formula.levels.items() if wrapped.match(text)), None)
+        return next((levels for text, levels in self.formula.levels.items() if is_category_of(text, axis.name)), None)
 
     def at(self, points: Floats) -> Coordinates:
         """From the coordinates of the `source`."""

@@ -19,6 +19,12 @@ def subsample(values: np.ndarray, size: int = 1024) -> np.ndarray:
     return values if values.shape[-1] <= size else values[..., _scattered(values.shape[-1], size)]
 
 
+def rough_median(values: Floats) -> Floats:
+    """Along the last axis: the middle one of a few of the values, which is near enough to centre on."""
+    some = np.sort(subsample(values, 63))
+    return some[..., some.shape[-1] // 2]
+
+
 def binary_unit(magnitude: float) -> float:
     """A power of two above `magnitude`. Dividing by it keeps squares in range, and changes no digit."""
     return math.ldexp(1, max(math.frexp(magnitude)[1], -1000))

@@ -15,7 +15,7 @@ from nearfit.core.quantiles import critical_value
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Bits, Floats, Mask
 from nearfit.data.options import one_of, positive_number
-from nearfit.data.sample import Sample, count, spread_out
+from nearfit.data.sample import Sample, count
 from nearfit.local.bandwidth import Width, kth_distance
 from nearfit.local.engines.sums import Flag
 from nearfit.local.estimate import Estimator, Polynomial
@@ -120,13 +120,8 @@ class LocalFit(Fit):
 
     def _for(self, new: Any, compute: Callable[[Floats], NDArray[Kind]]) -> NDArray[Kind]:
         """Apply a function of coordinates to new points, or to every input row."""
-        if new is None:
-            counted, idle = compute(self._data.x), self._data.coordinates(self.sample.idle_x)
-            return self.sample.in_input_order(counted, compute(idle) if idle.size else counted[..., :0])
-        points, absent = self.sample.read_points(new)
-        if absent is None:
-            return compute(self._data.coordinates(points))
-        return spread_out(compute(self._data.coordinates(points[:, ~absent])), np.flatnonzero(~absent), absent.size)
+        data = self._data
+        return self.sample.apply(lambda x: compute(data.x if x is self.sample.x else data.coordinates(x)), new)
 
     def _estimate(self, x: Floats, want: Want) -> tuple[Floats, Bits]:
         if self._unsorted:

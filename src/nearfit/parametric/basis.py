@@ -20,7 +20,7 @@ from nearfit.core.lazy import fields_only, lazy
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Indices
 from nearfit.data.sample import Sample
-from nearfit.data.scale import binary_unit, subsample
+from nearfit.data.scale import binary_unit, rough_median
 
 MOST_TERMS = 5000
 INTERCEPT = "intercept"
@@ -150,8 +150,8 @@ def _add_leja_nodes(x: Floats, nodes: Floats, scales: Floats) -> int:
 
 
 def linear_basis(sample: Sample, intercept: bool) -> Basis:
-    terms, some = monomials(len(sample.axes), 1, intercept), np.sort(subsample(sample.x, 63))
-    nodes = some[:, some.shape[1] // 2] * (1.0 if intercept else 0.0)
+    terms = monomials(len(sample.axes), 1, intercept)
+    nodes = rough_median(sample.x) * (1.0 if intercept else 0.0)
     reach = (max(high - node, node - low) for (low, high), node in zip(sample.limits, nodes.tolist(), strict=True))
     return Basis(terms, nodes[:, None], np.array([[1 / binary_unit(each)] for each in reach]))
 

@@ -12,7 +12,7 @@ from nearfit.core.selection import Selection
 from nearfit.data.arrays import Floats
 from nearfit.data.options import is_auto, true_or_false, whole_number
 from nearfit.data.sample import Sample
-from nearfit.data.scale import binary_unit, subsample
+from nearfit.data.scale import binary_unit, rough_median
 from nearfit.parametric.basis import Basis, linear_basis, monomials, polynomial_basis
 from nearfit.parametric.candidates import Candidates, read_ridge
 from nearfit.parametric.design import Design
@@ -157,8 +157,7 @@ class _Problem:
 
     @classmethod
     def of(cls, sample: Sample, intercept: bool) -> "_Problem":
-        some = np.sort(subsample(sample.y, 63))
-        centre = float(some[some.size // 2]) * intercept
+        centre = float(rough_median(sample.y)) * intercept
         unit = binary_unit(max(sample.y.max() - centre, centre - sample.y.min()) or abs(centre))
         y = sample.y - centre
         return cls(sample, np.multiply(y, 1 / unit, out=y), centre / unit, unit)

@@ -32,7 +32,7 @@ from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Indices
 from nearfit.data.options import positive_number, true_or_false, whole_number
 from nearfit.data.sample import Each, Sample, count
-from nearfit.data.scale import binary_unit, subsample
+from nearfit.data.scale import binary_unit, rough_median
 from nearfit.parametric.basis import INTERCEPT
 
 _WIDTH = 4
@@ -215,8 +215,8 @@ def _pieces(rows: Floats, finer: int = 1) -> list[slice]:
 
 def _standards(sample: Sample, rows: Floats) -> tuple[Floats, Floats]:
     """Each predictor's weighted mean, and the inverse of its standard deviation, or 0 if it is constant."""
-    weights, some = np.ones(len(rows)) if sample.weights is None else sample.weights, np.sort(subsample(sample.x, 63))
-    middle, units = some[:, some.shape[1] // 2], np.array([binary_unit(high - low) for low, high in sample.limits])
+    weights = np.ones(len(rows)) if sample.weights is None else sample.weights
+    middle, units = rough_median(sample.x), np.array([binary_unit(high - low) for low, high in sample.limits])
 
     def moments(part: slice) -> Floats:
         offsets = rows[part] - middle

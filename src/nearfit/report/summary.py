@@ -12,19 +12,11 @@ from nearfit.data.sample import count
 from nearfit.local.fit import LocalFit
 from nearfit.report.global_summary import global_facts, global_lines, global_tables
 from nearfit.report.local_summary import local_facts, local_lines
-from nearfit.report.words import Facts, coverage, group_name, laid_out, rows_line
+from nearfit.report.words import Facts, coverage, group_name, laid_out, references_line, rows_line
 from nearfit.workflows.groups import Groups
 
 _MOST_GROUPS_SHOWN = 50
 _BY_GROUP = "rows", "tau", "span", "degree", "ridge", "trace", "sigma", "r_squared", "deviance", "misclassified"
-
-
-def _level(level: Any) -> str:
-    return f"{level:g}" if isinstance(level, float) else repr(level)
-
-
-def _references(facts: Facts) -> str:
-    return "; ".join(f"{name} = {_level(level)}" for name, level in facts["references"].items())
 
 
 def facts_of(fit: Fit, level: float = 0.95, kind: str = "confidence", method: str | None = None) -> Facts:
@@ -65,7 +57,7 @@ def summarise(fit: Fit, facts: Facts | None = None) -> Summary:
     if fit.sample.labels is not None:
         lines["event"] = f"{event(fit.sample)}, against {fit.sample.labels.tolist()[0]!r}"
     if facts["references"]:
-        lines["reference"] = _references(facts)
+        lines["reference"] = references_line(facts)
     lines |= local_lines(fit, facts) if isinstance(fit, LocalFit) else global_lines(fit, facts)
     tables = ["\n" + textwrap.indent(str(table), "  ") for table in global_tables(facts)]
     return Summary("\n".join([f"{fit.name} of {fit.sample.described}", *laid_out(lines), *tables]))
@@ -91,7 +83,7 @@ def summarise_groups(groups: Groups, facts: Facts | None = None) -> Summary:
         ]
     for name, cells in (
         ("event", [repr(each["event"]) for each in shown]),
-        ("reference", [_references(each) for each in shown]),
+        ("reference", [references_line(each) for each in shown]),
     ):
         if len(set(cells)) > 1 or (name == "reference" and cells[0]):
             columns[name] = cells

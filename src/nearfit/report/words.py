@@ -4,6 +4,7 @@ import textwrap
 from typing import Any, NamedTuple
 
 from nearfit.core.fit import Fit
+from nearfit.data.axis import level_name
 from nearfit.data.sample import Sample, count
 
 Facts = dict[str, Any]
@@ -38,6 +39,10 @@ def coverage(fit: Fit, level: float, kind: str, method: str) -> str:
 def rows_line(sample: Sample) -> str:
     others = {"dropped for missing values": sample.dropped, "of weight 0": sample.idle_rows}
     return ", ".join([f"{sample.rows:,}", *(f"{number:,} more {what}" for what, number in others.items() if number)])
+
+
+def references_line(facts: Facts) -> str:
+    return "; ".join(f"{name} = {level_name(level)}" for name, level in facts["references"].items())
 
 
 def band_line(facts: Facts) -> str:

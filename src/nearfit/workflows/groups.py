@@ -39,7 +39,7 @@ def split(columns: list[Column], missing: Missing) -> dict[Any, Indices]:
         for each in keys
     ]
     order = np.lexsort(narrow[::-1])
-    changes = np.any([each[order][1:] != each[order][:-1] for each in narrow], axis=0)
+    changes = np.any([each[1:] != each[:-1] for each in (key[order] for key in narrow)], axis=0)
     starts = np.flatnonzero(np.append(present.size > 0, changes))
     if starts.size > MOST_GROUPS:
         raise ValueError(f"there are {starts.size:,} groups, and at most {MOST_GROUPS:,} can be fitted")
@@ -58,6 +58,14 @@ def _labels(column: Column, values: np.ndarray) -> list[Any]:
     if column.labels is not None:
         return list(column.labels[values].tolist())
     return list((values.astype(f"{values.dtype.kind}8[us]") if values.dtype.kind in "Mm" else values).tolist())
+
+
+def band_values(fit: Any, points: Any, *options: Any) -> list[Any]:
+    """The fit, se and bounds of `fit.interval`; the last three are NaN for a fit that has no band."""
+    if not fit.has_band:
+        return [fit.predict(points), np.nan, np.nan, np.nan]
+    found = fit.interval(points, *options)
+    return [found.fit, found.se, found.lower, found.upper]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -173,12 +181,8 @@ class Groups(Mapping[Any, Fit]):
         given = None if weights is None else read_numbers(weights, "weights")
 
         def band(fit: Any, points: Any, places: Indices) -> list[Any]:
-            if not fit.has_band:
-                return [fit.predict(points), np.nan, np.nan, np.nan]
-            found = fit.interval(
-                points, level, kind, method, given if given is None or given.size == 1 else given[places]
-            )
-            return [found.fit, found.se, found.lower, found.upper]
+            own = given if given is None or given.size == 1 else given[places]
+            return band_values(fit, points, level, kind, method, own)
 
         fit, se, lower, upper = self.gathered(band, new, [np.nan] * 4)
         used = method or " or ".join(sorted({each.band_method for each in self.values()}))

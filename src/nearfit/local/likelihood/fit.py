@@ -71,7 +71,7 @@ class LikelihoodFit(LocalFit):
 
     def _estimate(self, x: Floats, want: Want) -> tuple[Floats, Bits]:
         is_own, curve = x is self._data.x, self._curve
-        ordering = self._data.rows.ordering if is_own else self._data.arrange(x)
+        ordering = self._ordering_of(x)
         if want is Want.COEFFICIENTS and isinstance(curve, InterpolatedLikelihood):
             found = curve.direct.at(ordering.points)
         else:

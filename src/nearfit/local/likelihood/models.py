@@ -29,7 +29,7 @@ from nearfit.local.tuning import default_neighbors, doublings, width
 FAMILIES = {family.name.lower(): family for family in Family}
 _MOST_ROWS = 2000  # on which the smoothing of several predictors is chosen
 _MOST_JUDGED = 4000  # points, on one predictor
-_EVENTS = 1.0  # of the rarer class, for each term, in the narrowest window worth trying
+_EVENTS = 2.0  # of the rarer class, for each term, in the narrowest window worth trying
 
 Fitted = TypeVar("Fitted", bound=LikelihoodFit)
 
@@ -61,7 +61,7 @@ def _least_share(fit: LikelihoodFit) -> float:
     """Of the rows. Narrower windows would mostly hold one class, or no counts."""
     weight, events = fit._counts.points.columns.sum(axis=1)
     rarer = min(events, weight - events) if fit._family == Family.BINOMIAL else events
-    return min(_EVENTS * 2 * fit._terms / max(rarer, 1e-9), 1.0)
+    return min(_EVENTS * fit._terms / max(rarer, 1e-9), 1.0)
 
 
 def _choose_on_line(

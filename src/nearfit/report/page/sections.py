@@ -18,8 +18,8 @@ from nearfit.report.global_summary import global_lines, global_tables
 from nearfit.report.local_summary import local_lines
 from nearfit.report.page.scene import Scene, domain_of
 from nearfit.report.plots import _dimensions, plot, plot_groups
-from nearfit.report.summary import _level, facts_of, summarise_groups
-from nearfit.report.words import Band
+from nearfit.report.summary import facts_of, summarise_groups
+from nearfit.report.words import Band, references_line
 from nearfit.workflows.groups import Groups
 
 _SMALL, _DOTS_AN_INCH = (5.6, 3.6), 160
@@ -108,7 +108,7 @@ def summary(fitted: Fit | Groups, band: Band) -> str:
     if fitted.sample.labels is not None:
         lines["event"] = event(fitted.sample)
     if facts["references"]:
-        lines["reference"] = "; ".join(f"{name} = {_level(level)}" for name, level in facts["references"].items())
+        lines["reference"] = references_line(facts)
     lines |= local_lines(fitted, facts) if isinstance(fitted, LocalFit) else global_lines(fitted, facts)
     entries = "".join(
         f"<dt>{escape(label)}</dt>" * bool(label.strip()) + f"<dd>{escape(text)}</dd>" for label, text in lines.items()
