@@ -46,6 +46,24 @@ def test_follows_the_rule(seed, columns, rows, standardize, shuffle, noise):
         assert_allclose(fit.coef[0] + x @ fit.coef[1:], activations[-1], atol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:the perceptron has not converged")
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize(("rows", "columns"), [(1203, 1), (1501, 4), (2002, 7)])
+def test_four_rows_at_once_follow_the_rule(rows, columns, shuffle):
+    random = np.random.default_rng(rows)
+    x, w = random.normal(1, 3, (rows, columns)), random.integers(1, 4, rows)
+    y, centred = 1 * (x[:, 0] + 3 * random.normal(size=rows) > 0), x - np.average(x, 0, w)
+    z = centred / np.sqrt(np.average(centred**2, 0, w))
+    path, mistakes = by_the_rule(z, y, w, 0.5, 3, np.random.default_rng(7) if shuffle else None)
+    options = {"rate": 0.5, "epochs": 3, "shuffle": shuffle, "seed": 7, "weights": w}
+    fit, averaged = nf.perceptron(x, y, **options), nf.perceptron(x, y, average=True, **options)
+    assert fit.history.tolist() == mistakes
+    assert_allclose(averaged.linear_predictor(), np.c_[np.ones(rows), z] @ path.mean(axis=0), atol=1e-9)
+    best = np.linalg.lstsq(np.c_[np.ones(rows), z], fit.linear_predictor())[0]
+    assert np.abs(path - best).max(axis=1).min() < 1e-9
+    assert_array_equal(fit.fitted, fit.predict(x))
+
+
 def test_four_points():
     fit = nf.perceptron([[-2, -1], [-1, -2], [1, 2], [2, 1]], ["no", "no", "yes", "yes"])
     assert fit.converged

@@ -5,6 +5,7 @@ it maps to the registers of any processor. They take + - * / < > & and abs, with
 Keep widths to powers of two: LLVM takes other vectors apart between loop iterations.
 """
 
+import ctypes
 import math
 import operator
 from collections.abc import Callable
@@ -29,7 +30,8 @@ def aligned_empty(*shape: int) -> Floats:
     """An array that starts on a cache line. Lanes that straddle two lines take twice as long to load or store."""
     size = math.prod(shape)
     room = np.empty(size + 7)
-    return room[-room.ctypes.data // 8 % 8 :][:size].reshape(shape)
+    first = -ctypes.addressof(ctypes.c_char.from_buffer(room.data)) // 8 % 8
+    return room[first : first + size].reshape(shape)
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
@@ -196,6 +198,30 @@ def total(_: Any, lanes: Any) -> Any:
         return builder.extract_element(vector, _INDEX(0))
 
     return types.float64(lanes), emit
+
+
+@_instruction
+def totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The `total` of each of four values of four lanes, side by side."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def folded(first: Any, second: Any, *halves: list[int]) -> Any:
+            return builder.fadd(*(_shuffle(builder, first, second, half) for half in halves))
+
+        even, odd = (folded(values[i], values[i + 2], [0, 1, 4, 5], [2, 3, 6, 7]) for i in (0, 1))
+        return folded(even, odd, [0, 4, 2, 6], [1, 5, 3, 7])
+
+    return a(a, b, c, d), emit
+
+
+@_instruction
+def bits(_: Any, condition: Any) -> Any:
+    """An integer whose bit k says whether a comparison holds in lane k."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(values[0], ir.IntType(condition.width)), ir.IntType(64))
+
+    return types.int64(condition), emit
 
 
 @_instruction

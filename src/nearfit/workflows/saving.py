@@ -29,9 +29,10 @@ from nearfit.local.models import lowess
 from nearfit.local.summarised.fit import SummarisedFit
 from nearfit.parametric.basis import Basis, monomials
 from nearfit.parametric.fit import GlobalFit, Solution
+from nearfit.parametric.learning import padded
 from nearfit.parametric.least_squares import MOST_DEGREE, LinearFit, PolynomialFit
 from nearfit.parametric.logistic import LogisticFit, Solver
-from nearfit.parametric.perceptron import PerceptronFit, Rule, padded
+from nearfit.parametric.perceptron import PerceptronFit, Rule
 from nearfit.version import __version__
 from nearfit.workflows.archive import read_archive, write_archive
 from nearfit.workflows.groups import Groups
