@@ -46,7 +46,7 @@ def test_one_call_gives_the_bits_of_the_sweep(case, span, passes):
         patch.setattr("nearfit.local.smoother._WORTH_A_SWEEP", 0)
         assert_array_equal(quick.fitted, general.fitted)
         assert_array_equal(quick.robustness_weights, general.robustness_weights)
-        assert not general.flags().any()
+        assert_array_equal(quick.flags(), general.flags())
 
 
 @pytest.mark.parametrize("design", ["uniform", "normal", "regular", "lognormal", "ties"])
@@ -59,10 +59,22 @@ def test_ordinary_data_takes_one_call(design, size):
 def test_hard_cases_are_handed_back():
     x = np.arange(50.0)
     spike = nf.lowess(x, x + 100 * (x == 20), span=0.3)
-    short = nf.lowess(x, np.sin(x), span=0.04)
-    assert spike._small is short._small is None
+    assert spike._small is None
     assert_allclose(spike.fitted, x, atol=1e-9)
-    assert (short.flags() & Flag.LOWER_DEGREE).all()
+
+
+@pytest.mark.parametrize(("levels", "span"), [(5, 0.1), (5, 0.3), (1, 0.5), (12, 0.1), (10**6, 0.01)])
+def test_points_that_are_alone_in_their_windows(levels, span, monkeypatch):
+    random = np.random.default_rng(levels)
+    x, y, weights = random.integers(levels, size=200) / 10, random.normal(size=200), random.lognormal(size=200)
+    quick = nf.lowess(x, y, span=span, weights=weights)
+    assert quick._small
+    assert (quick.flags() & Flag.LOWER_DEGREE).any()
+    monkeypatch.setattr(models, "in_one_call", lambda *_: None)
+    general = nf.lowess(x, y, span=span, weights=weights)
+    assert_allclose(quick.fitted, general.fitted, rtol=0, atol=1e-10)
+    assert_allclose(quick.robustness_weights, general.robustness_weights, rtol=0, atol=1e-9)
+    assert_array_equal(quick.flags(), general.flags())
 
 
 @kernel

@@ -176,7 +176,7 @@ class LowessFit(LocalFit):
     def _estimate_distinct(self, queries: Floats, want: Want) -> tuple[Floats, Bits]:
         points = self._data.rows.ordering.points
         if want is Want.VALUE and (queries is points or np.array_equal(queries, points)) and self._small:
-            return self._small.fitted[None].copy(), np.zeros(points.size, np.uint8)
+            return self._small.fitted[None].copy(), self._small.flags.copy()
         return super()._estimate_distinct(queries, want)
 
 

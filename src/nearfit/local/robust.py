@@ -14,7 +14,7 @@ from nearfit.local.smoother import Layout, Smoother
 MOST_PASSES = 100
 MEDIANS = 6  # of the sizes of the residuals, in the cutoff
 _FLOOR = 1e-9  # of the spread of y: the least cutoff, so that a spike on noise-free data is still removed
-_ROUNDING = 1e-12
+ROUNDING = 1e-12  # of the spread of y: residuals no larger are only that
 FLAT_ENDS = 0.001  # of the cutoff, as in R
 
 
@@ -54,7 +54,7 @@ def cutoff(sizes: Floats, y: Floats, rough_spread: float) -> float:
 
 
 def is_rounding(largest_size: float, rough_spread: float) -> bool:
-    return largest_size <= _ROUNDING * rough_spread
+    return largest_size <= ROUNDING * rough_spread
 
 
 def weighed(sizes: Floats, limit: float, flat_ends: float = FLAT_ENDS) -> Floats:

@@ -81,6 +81,9 @@ class Smoother:
         vars(other)["estimator"] = self.estimator
         return other
 
+    def with_noise(self, *columns: Floats) -> "Smoother":
+        return replace(self, noise=columns)
+
     def lay_out(self, queries: Floats) -> Layout | None:
         """Prepare a compact kernel, or several predictors, for queries. The result serves any weights and degree."""
         if self.bandwidth.metric is not None:
@@ -120,7 +123,7 @@ class Smoother:
             return windows
         at, bandwidth, points = windows.at, windows.bandwidth.copy(), self.estimator.points
         alive, metric = points.columns[0] > 0, self.bandwidth.metric
-        if alive.all():
+        if np.count_nonzero(alive) == alive.size:
             return windows
         lost = kth_distance(points.x[..., ~alive], at, 1, metric) < reach(magnitude(at, metric), bandwidth, 1.0)
         if lost.any():
@@ -141,11 +144,22 @@ class Smoother:
         """Fit the flagged queries again, in windows that are widened and no longer trimmed."""
         if (self.robustness is None and self.model.kernel.trim == 1) or not np.count_nonzero(found.flags):
             return
-        starved = np.flatnonzero(found.flags)
-        wider = self._widened(windows[starved])
+        starved = found.flags.nonzero()[0]
+        wider = self._widened(narrow := windows[starved])
+        has_grown = wider.bandwidth > narrow.bandwidth
+        if not np.count_nonzero(has_grown) and not self._trims_any(narrow):
+            return
         whole = replace(self.model, kernel=replace(self.model.kernel, trim=1.0))
         found.table[:, starved], flags, _ = self.estimator.in_windows(wider, whole, want)
-        found.flags[starved] = flags | (wider.bandwidth > windows.bandwidth[starved]) * np.uint8(Flag.WIDENED)
+        found.flags[starved] = flags | has_grown * np.uint8(Flag.WIDENED)
+
+    def _trims_any(self, windows: Windows) -> bool:
+        """Whether some point has no weight only because its window is trimmed."""
+        if (trim := self.model.kernel.trim) == 1:
+            return False
+        x, radii = self.rows.ordering.points, reach(windows.at, windows.bandwidth, np.array([[trim], [1.0]]))
+        trimmed, whole = x.searchsorted(windows.at + radii) - x.searchsorted(windows.at - radii, "right")
+        return bool(np.count_nonzero(trimmed != whole))
 
     def weights_at(self, query: Floats) -> Floats:
         """Kernel times total weight, for each sorted row."""

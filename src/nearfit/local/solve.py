@@ -16,7 +16,7 @@ from nearfit.core.lanes import aligned_empty, in_memory, load, load_first, regis
 from nearfit.data.arrays import Floats, Indices
 from nearfit.local.engines.sums import LANE_NUMBERS, LANES, Sums
 
-_DOUBT, VALUE_ROW, _LEVERAGE, _VARIANCES, _COEFFICIENTS = 0, 1, 2, 3, 5  # rows of the answers
+DOUBT_ROW, VALUE_ROW, _LEVERAGE, _VARIANCES, _COEFFICIENTS = 0, 1, 2, 3, 5  # rows of the answers
 
 RELATIVE = 5e-13  # of the fit's own size, allowed for rounding on top of the absolute tolerance
 _NONE, _EMPTY = np.empty(0, np.intp), np.empty(0)
@@ -31,8 +31,11 @@ class Want(Enum):
     VARIANCES = (VALUE_ROW, _COEFFICIENTS)  # those two; Σ (ℓ/w)²·c for columns 2 and 3
     COEFFICIENTS = (_COEFFICIENTS, None)  # of the powers of x - query
 
+    def __init__(self, first: int, stop: int | None) -> None:
+        self.rows = slice(first, stop)
+
     def count(self, terms: int) -> int:
-        return len(range(_COEFFICIENTS + terms)[slice(*self.value)])
+        return self.rows.stop - self.rows.start if self.rows.stop else terms
 
 
 @functools.cache
@@ -98,7 +101,7 @@ def solve_kernel(fixed: int) -> Callable[..., bool]:
                 for _ in range(j if unit.size else 0):
                     coefficient /= load_first(unit, q, LANES, count - q)
                 store(answers, (_COEFFICIENTS + j, q), coefficient)
-            store(answers, (_DOUBT, q), doubt)
+            store(answers, (DOUBT_ROW, q), doubt)
             doubts += where(load(LANE_NUMBERS, 0, LANES) < count - q, doubt, 0.0)
         return bool(total(doubts) > 0)
 
@@ -126,5 +129,5 @@ def solve(sums: Sums, want: Want, tolerance: float, accuracy: float, table: Floa
     fixed, room = (terms, _EMPTY) if terms <= _MOST_FIXED else (0, aligned_empty(terms * (terms + 2) * LANES))
     unit = _EMPTY if sums.unit is None or not coefficients else sums.unit
     doubts = solve_kernel(fixed)(*arrays, count, tolerance, clearance(accuracy), coefficients, unit, answers, room)
-    table[:, sums.queries] = answers[slice(*want.value), :count]
-    return sums.queries.start + np.flatnonzero(answers[_DOUBT, :count]) if doubts else _NONE
+    table[:, sums.queries] = answers[want.rows, :count]
+    return sums.queries.start + answers[DOUBT_ROW, :count].nonzero()[0] if doubts else _NONE

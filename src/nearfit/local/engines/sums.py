@@ -60,7 +60,7 @@ class Kernel:
         return self.inner > 0
 
 
-def reach(at: Any, bandwidth: Any, trim: float) -> Any:
+def reach(at: Any, bandwidth: Any, trim: Any) -> Any:
     """Under a compact kernel, rows strictly between at - reach and at + reach have weight."""
     return trim * bandwidth - RIM * (abs(at) + bandwidth)
 
@@ -141,7 +141,7 @@ class Balls(NamedTuple):
 
 def magnitude(at: Floats, metric: Floats | None) -> Floats:
     """The size of each query's coordinates, to which their rounding is in proportion."""
-    return np.abs(at) if metric is None else (np.sqrt(metric)[:, None] * np.abs(at)).max(axis=0)
+    return np.abs(at) if metric is None else np.maximum.reduce(np.sqrt(metric)[:, None] * np.abs(at))
 
 
 class Sums(NamedTuple):
