@@ -13,7 +13,7 @@ from problems import problem, problems
 
 import nearfit as nf
 from nearfit.local.engines.kdtree import LEAF, grow
-from nearfit.local.loess.vertices import PlainFits
+from nearfit.local.loess.powers import PlainFits
 
 pytestmark = pytest.mark.filterwarnings("ignore::nearfit.NearfitWarning")
 
@@ -290,7 +290,7 @@ def test_plain_sums_at_the_vertices_agree_with_the_engines(case, span, degree, r
     def fit():
         return nf.loess(case.x, case.y, span=span, degree=degree, robust=robust, weights=case.weights)
 
-    assume((quick := fit())._plain._plain_fits)
+    assume((quick := fit())._plain._vertices._by_powers())
     fitted, leverages = quick.fitted, quick.leverages
     with mock.patch.object(PlainFits, "of", return_value=None):
         np.testing.assert_allclose(fitted, fit().fitted, rtol=1e-11, atol=1e-9 * naive.spread(case.y))
@@ -300,7 +300,36 @@ def test_plain_sums_at_the_vertices_agree_with_the_engines(case, span, degree, r
 @pytest.mark.parametrize("design", ["uniform", "normal", "regular"])
 def test_plain_sums_serve_ordinary_data(design):
     x, y, *_ = problem(design, 1000)
-    assert nf.loess(x, y, span=0.3)._plain._plain_fits
+    assert nf.loess(x, y, span=0.3)._plain._vertices._by_powers()
+
+
+@given(st.integers(0, 999), st.integers(2, 4), st.sampled_from([0.03, 0.3, 2.0]), st.integers(0, 2), st.booleans())
+def test_few_vertices_agree_with_the_engines(seed, predictors, span, degree, tied):
+    x, y, weights = scattered(150, predictors, seed)
+    x = np.round(2 * x / x.std(axis=0)) if tied else x
+
+    def fit():
+        return nf.loess(x, y, span=span, degree=degree, weights=weights, cell=0.2 / min(span, 1))
+
+    assume((quick := fit())._plain._vertices._carefully())
+    fitted, leverages, flags = quick.fitted, quick.leverages, quick.flags()
+    with mock.patch("nearfit.local.loess.vertices._FEW_PAIRS", 0):
+        np.testing.assert_allclose(fitted, fit().fitted, rtol=1e-7, atol=1e-7)
+        np.testing.assert_allclose(leverages, fit().leverages, rtol=1e-7, atol=1e-10)
+        np.testing.assert_array_equal(flags, fit().flags())
+
+
+@pytest.mark.parametrize("predictors", [2, 3, 4])
+@pytest.mark.parametrize("options", [{}, {"degree": 1, "robust": 1}])
+def test_the_derivative_is_that_of_the_surface(predictors, options):
+    x, y, _ = scattered(2000, predictors)
+    fit, inside = nf.loess(x, y, span=0.3, **options), (x[:200] + x[200:400]) / 2
+    steps = 1e-7 * np.diag(x.std(axis=0))
+    differences = [(fit.predict(inside + step) - fit.predict(inside - step)) / 2e-7 for step in steps]
+    np.testing.assert_allclose(fit.derivative(inside) * x.std(axis=0), np.transpose(differences), atol=1e-6)
+    outside = x.max(axis=0) + x.std(axis=0)
+    np.testing.assert_allclose(fit.derivative([outside]), fit.local_coef([outside])[:, 1 : 1 + predictors], rtol=1e-12)
+    np.testing.assert_array_equal(fit.derivative(), fit.derivative(x))
 
 
 def boxes_of_leaves(z, low, high, most):
@@ -327,3 +356,15 @@ def test_the_tree_of_several_predictors(seed, predictors, size, most):
     leaves = {tuple(box.ravel()) for box in tree.boxes[tree.splits[:, 0] == LEAF]}
     assert leaves == boxes_of_leaves(z[np.lexsort(z.T[::-1])], *tree.boxes[0], most)
     np.testing.assert_array_equal(np.sort(tree.order), np.arange(size))
+    leaf = tree.splits[:, 0] == LEAF
+    for axis in range(predictors):
+        ends = tree.boxes[leaf][:, np.arange(2**predictors) >> axis & 1, axis]
+        np.testing.assert_array_equal(tree.vertices[axis, tree.corners[leaf]], ends)
+    assert np.unique(tree.vertices, axis=1).shape == tree.vertices.shape
+
+
+def test_large_cells_are_cut_alike_on_threads():
+    z = np.round(np.random.default_rng(0).lognormal(size=(30_000, 2)) * [0.4, 5])
+    tree = grow(z.T.copy(), np.stack([z.min(axis=0), z.max(axis=0)]), [0, 1], 700)
+    leaves = {tuple(box.ravel()) for box in tree.boxes[tree.splits[:, 0] == LEAF]}
+    assert leaves == boxes_of_leaves(z[np.lexsort(z.T[::-1])], *tree.boxes[0], 700)

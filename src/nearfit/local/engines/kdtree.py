@@ -1,5 +1,7 @@
 """R's k-d tree, at whose vertices LOESS is fitted. It depends on x alone."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +10,9 @@ from nearfit.core.jit import helper, kernel
 from nearfit.core.ranks import median
 from nearfit.core.threads import in_parallel
 from nearfit.data.arrays import Floats, Indices
-from nearfit.data.copying import Each
-from nearfit.local.ordering import Scatter
 
 LEAF = -1
+_START, _STOP, _MIDDLE = range(3)  # of a cell's rows; the middle, the first row of its high child, is 0 until it is cut
 _WORTH_A_THREAD = 5000  # rows of a cell
 _GOLDEN = 0.6180339887498949
 
@@ -32,42 +33,16 @@ def _rows_below_cut(count: int, below: int, up_to: int) -> int:
     return nearest if 0 < nearest < count else middle
 
 
-@kernel
-def _cut_sorted(x: Floats, most: int, splits: Indices, boxes: Floats, rows: Indices) -> int:
-    """Cut the first cell and all its children. Return the number of cells, or 0 if there is no room for them."""
-    cell, count = 0, 1
-    while cell < count:
-        start, stop = rows[cell, 0], rows[cell, 1]
-        splits[cell, 0] = LEAF
-        if stop - start > most:
-            below = up_to = start + (stop - start - 1) // 2
-            while below > start and x[below - 1] == x[up_to]:
-                below -= 1
-            while up_to < stop and x[up_to] == x[below]:
-                up_to += 1
-            middle = start + _rows_below_cut(stop - start, below - start, up_to - start)
-            if boxes[cell, 0, 0] < x[middle - 1] < boxes[cell, 1, 0]:
-                if count + 2 > len(splits):
-                    return 0
-                splits[cell, 0], splits[cell, 1] = 0, count
-                for side in range(2):
-                    rows[count, side], rows[count, 1 - side] = rows[cell, side], middle
-                    boxes[count, side, 0], boxes[count, 1 - side, 0] = boxes[cell, side, 0], x[middle - 1]
-                    count += 1
-        cell += 1
-    return count
-
-
-def _grow_sorted(x: Floats, box: Floats, most: int) -> KdTree:
-    room, count = 4 * x.size // (most + 1), 0
-    while not count:
-        room = 2 * room + 1
-        splits, rows, boxes = np.zeros((room, 2), np.intp), np.zeros((room, 2), np.intp), np.empty((room, 2, 1))
-        rows[0, 1], boxes[0] = x.size, box
-        count = _cut_sorted(x, most, splits, boxes, rows)
-    vertices = np.concatenate([box[0], boxes[:count, 1, 0][splits[:count, 0] == LEAF]])
-    vertices.sort()
-    return KdTree(splits[:count], boxes[:count], vertices.searchsorted(boxes[:count, :, 0]), vertices[None], None)
+@helper
+def _cut_sorted(x: Floats, start: int, stop: int) -> tuple[int, float, int]:
+    """As `_cut_scattered`, for rows that need not move."""
+    below = up_to = start + (stop - start - 1) // 2
+    while below > start and x[below - 1] == x[up_to]:
+        below -= 1
+    while up_to < stop and x[up_to] == x[below]:
+        up_to += 1
+    middle = start + _rows_below_cut(stop - start, below - start, up_to - start)
+    return 0, x[middle - 1], middle
 
 
 @helper
@@ -117,49 +92,103 @@ def _cut_scattered(z: Floats, measured: Indices, spare: Floats, places: Indices,
     return axis, under if wanted == below else cut, start + wanted
 
 
-class _Cell(NamedTuple):
-    start: int
-    stop: int
-    low: list[float]
-    high: list[float]
+@functools.cache
+def _branch_kernel(is_sorted: bool) -> Callable[..., tuple[int, int]]:
+    @kernel
+    def branch(z: Floats, measured: Indices, spare: Floats, places: Indices, most: int, splits: Indices, boxes: Floats,
+               rows: Indices, cuts: Floats, cell: int, count: int) -> tuple[int, int]:  # fmt: skip
+        """Give children to the cells from `cell` on. Return the first that must wait, and the number of cells.
+
+        A cell waits for room or, on several predictors, for its cut, if that is worth a thread or would part ties.
+        """
+        while cell < count <= len(splits) - 2:
+            start, stop = rows[cell, _START], rows[cell, _STOP]
+            axis, cut, middle = splits[cell, 0], cuts[cell], rows[cell, _MIDDLE]
+            if stop - start > most and not middle:
+                if is_sorted:
+                    axis, cut, middle = _cut_sorted(z[0], start, stop)
+                elif stop - start <= _WORTH_A_THREAD:
+                    axis, cut, middle = _cut_scattered(z, measured, spare, places, start, stop, count < 0)
+                if middle <= start:
+                    break
+            splits[cell, 0] = LEAF
+            if middle and boxes[cell, 0, axis] < cut < boxes[cell, 1, axis]:
+                splits[cell, 0], splits[cell, 1] = axis, count
+                for side in range(2):
+                    for each in range(boxes.shape[2]):
+                        boxes[count, 0, each], boxes[count, 1, each] = boxes[cell, 0, each], boxes[cell, 1, each]
+                    rows[count, side], rows[count, 1 - side] = rows[cell, side], middle
+                    boxes[count, 1 - side, axis] = cut
+                    count += 1
+            cell += 1
+        return cell, count
+
+    return branch
 
 
-def _grow_scattered(z: Floats, box: Floats, measured: list[int], most: int) -> KdTree:
-    predictors, size = z.shape
-    numbered = np.concatenate([z, np.arange(size, dtype=np.float64)[None]])
-    arrays = numbered, np.array(measured, np.intp), np.empty(size), np.empty(size, np.intp)
+def _cells(z: Floats, box: Floats, measured: Indices, most: int) -> tuple[Indices, Floats]:
+    """The splits and the boxes. Unless the rows are sorted, they are moved, leaf by leaf."""
+    is_sorted, size = len(z) == 1, z.shape[1]
+    room, spare = 4 * size // (most + 1) + 3, 0 if is_sorted else size
+    splits, rows = np.zeros((room, 2), np.intp), np.zeros((room, 3), np.intp)
+    boxes, cuts = np.empty((room, *box.shape)), np.empty(room)
+    rows[0, _STOP], boxes[0] = size, box
+    arrays = z, measured, np.empty(spare), np.empty(spare, np.intp)
 
-    def halved(cell: _Cell) -> tuple[int, list[_Cell]]:
-        start, stop, low, high = cell
-        if stop - start <= most:
-            return LEAF, []
-        axis, cut, middle = _cut_scattered(*arrays, start, stop, False)
-        if middle == start:  # the other predictors decide which ties go low, so that the order of the input does not
-            rows = numbered[:, start:stop]
-            rows[:] = rows[:, np.lexsort(rows[::-1])]
-            axis, cut, middle = _cut_scattered(*arrays, start, stop, True)
-        if not low[axis] < cut < high[axis]:
-            return LEAF, []
-        below, above = high.copy(), low.copy()
-        below[axis] = above[axis] = cut
-        return axis, [_Cell(start, middle, low, below), _Cell(middle, stop, above, high)]
+    def cut(cell: int) -> None:
+        start, stop, middle = rows[cell].tolist()
+        if stop - start > most and not middle and not is_sorted:
+            found = _cut_scattered(*arrays, start, stop, False)
+            if found[2] == start:  # the other predictors decide which ties go low, so that the input's order does not
+                tied = z[:, start:stop]
+                tied[:] = tied[:, np.lexsort(tied[::-1])]
+                found = _cut_scattered(*arrays, start, stop, True)
+            splits[cell, 0], cuts[cell], rows[cell, _MIDDLE] = found
 
-    cells, splits = [_Cell(0, size, *box.tolist())], list[tuple[int, int]]()
-    while level := cells[len(splits) :]:
-        each: Each = in_parallel if level[0].stop - level[0].start > _WORTH_A_THREAD else map
-        for axis, halves in each(halved, level):
-            splits.append((axis, len(cells) if halves else 0))
-            cells += halves
-    boxes, table, axes = np.array([cell[2:] for cell in cells]), np.array(splits, np.intp), np.arange(predictors)
-    is_leaf, sides = table[:, 0] == LEAF, np.arange(1 << predictors)[:, None] >> axes & 1
-    vertices = Scatter(boxes[is_leaf][:, sides, axes].reshape(-1, predictors).T, merge_ties=True)
-    corners = np.zeros((len(table), len(sides)), np.intp)
-    corners[is_leaf] = vertices.to_input(np.arange(vertices.points.shape[1])).reshape(-1, len(sides))
-    return KdTree(table, boxes, corners, vertices.points, numbered[-1].astype(np.intp))
+    waiting, count = 0, 1
+    while True:
+        waiting, count = _branch_kernel(is_sorted)(*arrays, most, splits, boxes, rows, cuts, waiting, count)
+        if waiting == count:
+            return splits[:count], boxes[:count]
+        if count > len(splits) - 2:
+            splits, boxes, rows, cuts = (
+                np.concatenate([each, np.zeros_like(each)]) for each in (splits, boxes, rows, cuts)
+            )
+        elif rows[waiting, _STOP] - rows[waiting, _START] > _WORTH_A_THREAD:
+            in_parallel(cut, range(waiting, count))
+        else:
+            cut(waiting)
+
+
+@functools.cache
+def _ends_of_corners(predictors: int) -> Indices:
+    """[predictor, corner]: its place in a flattened box."""
+    axes = np.arange(predictors)[:, None]
+    return (np.arange(1 << predictors) >> axes & 1) * predictors + axes
+
+
+def _vertices(leaves: Floats) -> tuple[Floats, Indices]:
+    """The distinct corners of some boxes, and [box, corner]: the number of each."""
+    predictors = leaves.shape[2]
+    corners = leaves.reshape(len(leaves), -1).T[_ends_of_corners(predictors)].reshape(predictors, -1)
+    ordered = corners.take(order := np.lexsort(corners), axis=1)
+    is_new, numbers = np.ones(order.size, np.bool_), np.empty(order.size, np.intp)
+    np.logical_or.reduce(ordered[:, 1:] != ordered[:, :-1], out=is_new[1:])
+    numbers[order] = is_new.cumsum() - 1
+    return ordered.compress(is_new, axis=1), numbers.reshape(-1, len(leaves)).T
 
 
 def grow(z: Floats, limits: Floats, measured: list[int], most: int) -> KdTree:
     """Cut until no cell has more than `most` rows. `limits` is [(low, high), predictor]. One predictor is sorted."""
     margins = [0.005 * (high - low or max(abs(low), 1.0) * 1e-10) for low, high in limits.T.tolist()]
     box = limits + np.array([[-margin for margin in margins], margins])
-    return _grow_sorted(z[0], box, most) if len(z) == 1 else _grow_scattered(z, box, measured, most)
+    numbered = z if len(z) == 1 else np.concatenate([z, np.arange(z.shape[1], dtype=np.float64)[None]])
+    splits, boxes = _cells(numbered, box, np.array(measured, np.intp), most)
+    is_leaf = splits[:, 0] == LEAF
+    if len(z) == 1:
+        line = np.concatenate([box[0], boxes[:, 1, 0][is_leaf]])
+        line.sort()
+        return KdTree(splits, boxes, line.searchsorted(boxes[:, :, 0]), line[None], None)
+    corners = np.zeros((len(splits), 1 << len(z)), np.intp)
+    vertices, corners[is_leaf] = _vertices(boxes[is_leaf])
+    return KdTree(splits, boxes, corners, vertices, numbered[-1].astype(np.intp))

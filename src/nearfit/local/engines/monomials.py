@@ -84,6 +84,7 @@ class Monomials:
 _shared = functools.lru_cache(maxsize=64)(Monomials)  # so that the tables of a polynomial are made once
 
 
+@functools.lru_cache(maxsize=64)
 def monomials(predictors: int, degree: int, drop_square: tuple[int, ...] = ()) -> Monomials:
     kept = (each for each in monomials_up_to(predictors, degree) if all(each.count(axis) < 2 for axis in drop_square))
     return _shared(predictors, tuple(kept))

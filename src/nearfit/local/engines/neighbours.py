@@ -38,7 +38,7 @@ _LOWER_DEGREE = int(Flag.LOWER_DEGREE)
 class Anchored(NamedTuple):
     """The basis in the form that can be evaluated at the rows without cancellation, however far away the query is."""
 
-    basis: Floats  # [query, a, j]: the coefficient in φₐ of the j-th monomial of x - anchor
+    basis: Floats  # [a, j, query]: the coefficient in φₐ of the j-th monomial of x - anchor
     anchors: Floats  # [query, predictor]
 
 
@@ -53,7 +53,8 @@ def balls(windows: Windows, metric: Floats, shape: Kernel, depth: float, nearest
 
 def never_empty(windows: Balls, metric: Floats, nearest: Floats) -> tuple[Balls, Mask]:
     """A window that holds no row takes in the nearest rows, which weigh equally. Also returns which did."""
-    empty = nearest >= windows.limit
+    if not np.count_nonzero(empty := nearest >= windows.limit):
+        return windows, empty
     limit = np.where(empty, nearest + RIM * (magnitude(windows.at, metric) + nearest) + 1e-150, windows.limit)
     return Balls(windows.at, limit, np.where(empty, 0.0, windows.sharpness)), empty
 
@@ -140,6 +141,8 @@ def _sum_balls(z: Floats, columns: Floats, squares: Floats, at: Floats, limit: F
         for axis in range(predictors):
             anchors[i, axis] = z[axis, anchor]
         recentre(recipe, lowered, at, anchors[i], basis, i)
+        for a in range(terms):
+            anchored[a, a, i] = 1.0
 
         for attempt in range(terms + 1):  # each round settles at least one more term
             _add_products(work, count, len(columns), slots, sums, i)
@@ -151,7 +154,7 @@ def _sum_balls(z: Floats, columns: Floats, squares: Floats, at: Floats, limit: F
                         store(work, (a, k), load(work, (a, k), _WIDE) - factors[a, b] * load(work, (b, k), _WIDE))
                     for j in range(terms):
                         basis[a, j, i] -= factors[a, b] * basis[b, j, i]
-                        anchored[i, a, j] -= factors[a, b] * anchored[i, b, j]
+                        anchored[a, j, i] -= factors[a, b] * anchored[b, j, i]
         for a in range(terms):
             if factors[a, a] <= 0:
                 flags[i] |= _LOWER_DEGREE
@@ -165,7 +168,7 @@ def sum_balls(
     """The sums of some queries, none of whose windows is empty. `squares` are their distances to the rows."""
     count, size, slots = len(squares), padded(len(squares)), packed_slots(len(terms))
     sums, basis = np.zeros((len(columns), slots[-1, -1] + 2, size)), np.zeros((len(terms), len(terms), size))
-    anchored = Anchored(np.tile(np.eye(len(terms)), (count, 1, 1)), np.empty((count, len(z))))
+    anchored = Anchored(np.zeros(basis.shape), np.empty((count, len(z))))
     work = aligned_empty(len(terms) + len(z) + len(columns), padded(z.shape[1] + _WIDE))
     peak, flags = np.ones(size), np.zeros(count, np.uint8)
     _sum_balls(z, columns, squares, *windows, shape.inner, shape.outer, terms.recipe, terms.lowered, slots,

@@ -146,6 +146,12 @@ def _in_crowds(z: Floats, metric: Floats, at: Floats, k: int, diagonal: float) -
 
 def kth_distances(z: Floats, metric: Floats, at: Floats, k: int, least: float = 0.0) -> Floats:
     """The distance from each query to its k-th nearest row, or `least` if that is more."""
+
+    def kth_of(squares: Floats) -> Floats:
+        return np.maximum(np.sqrt(squares.min(axis=1) if k == 1 else kth_smallest(squares, k)), least)
+
+    if at.shape[1] * z.shape[1] <= _DISTANCES:
+        return kth_of(squared_distances(z, metric, at))
     size, distances = z.shape[1], np.full(at.shape[1], float(least))
     skips_rows = len(z) <= 2 * _FEW_PREDICTORS and size > 4 * _THINNING * k and at.shape[1] * size > _WORTH_A_SEARCH
     asked = np.flatnonzero(~_in_crowds(z, metric, at, k, least)) if skips_rows and least else np.arange(at.shape[1])
@@ -153,8 +159,7 @@ def kth_distances(z: Floats, metric: Floats, at: Floats, k: int, least: float = 
 
     def measure(group: Neighbourhood) -> None:
         for queries, squares in group.squares(group.gather(z), metric, at):
-            kth = squares.min(axis=1) if k == 1 else kth_smallest(squares, k)
-            distances[asked[queries]] = np.maximum(np.sqrt(kth), least)
+            distances[asked[queries]] = kth_of(squares)
 
     if skips_rows and asked.size * size > _WORTH_A_SEARCH:
         at_most = kth_distances(z[:, ::_THINNING].copy(), metric, at, k)

@@ -11,6 +11,7 @@ import numpy as np
 
 from nearfit.core.jit import helper, kernel
 from nearfit.core.lanes import join, registers
+from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Indices
 from nearfit.local.engines.kdtree import LEAF, KdTree
 
@@ -38,19 +39,27 @@ def hermite(t: float, low: float, high: float) -> tuple[tuple[float, float], tup
 _hermite = helper(hermite)
 
 
+@helper
+def _hermite_slopes(t: float, low: float, high: float) -> tuple[tuple[float, float], tuple[float, float]]:
+    """The derivatives of those factors."""
+    u = (t - low) / (high - low)
+    rise = 6 * u * (1 - u) / (high - low)
+    return (-rise, (1 - u) * (1 - 3 * u)), (rise, u * (3 * u - 2))
+
+
 def _slot_count(predictors: int) -> int:
     """A value and slopes at each corner and, with two predictors, at both ends of four edges."""
     return (1 << predictors) * (predictors + 1) + 24 * (predictors == 2)
 
 
 @functools.cache
-def _blend_kernel(predictors: int) -> Callable[..., None]:
+def _blend_kernel(predictors: int, for_slopes: bool) -> Callable[..., None]:
     size = predictors + 1  # slots of a vertex
     corner_count, end_count, count = 2**predictors, 2 * predictors, _slot_count(predictors)
 
     @kernel
     def blend(splits: Indices, boxes: Floats, corners: Indices, at: Floats, start: int, point: Floats, beside: Indices,
-              slots: Indices, weights: Floats, values: Floats, results: Floats) -> None:  # fmt: skip
+              slope_axis: int, slots: Indices, weights: Floats, values: Floats, results: Floats) -> None:  # fmt: skip
         """Blend `values` at the queries from `start` on. Keep their slots and weights if there is a row for each."""
         factors = registers(end_count, 2)  # [2·axis + end]: on the value and on the slope
         cell = 0
@@ -63,6 +72,8 @@ def _blend_kernel(predictors: int) -> Callable[..., None]:
             cell = cell if same else _leaf_of(splits, boxes, point, np.intp(-1))
             for axis in range(predictors):
                 at_low, at_high = _hermite(point[axis], boxes[cell, 0, axis], boxes[cell, 1, axis])
+                if for_slopes and axis == slope_axis:
+                    at_low, at_high = _hermite_slopes(point[axis], boxes[cell, 0, axis], boxes[cell, 1, axis])
                 factors[2 * axis], factors[2 * axis + 1] = join(at_low[0], at_low[1]), join(at_high[0], at_high[1])
             for corner in range(corner_count):
                 first = corners[cell, corner] * size
@@ -84,6 +95,8 @@ def _blend_kernel(predictors: int) -> Callable[..., None]:
                 low = max(boxes[cell, 0, along], boxes[other, 0, along])
                 high = min(boxes[cell, 1, along], boxes[other, 1, along])
                 ends = _hermite(point[along], low, high)
+                if for_slopes and along == slope_axis:
+                    ends = _hermite_slopes(point[along], low, high)
                 for end in range(2):
                     own = (high if end else low) == boxes[cell, end, along]
                     first = 3 * corners[cell if own else other, end << along | (side if own else 1 - side) << across]
@@ -100,14 +113,26 @@ def _blend_kernel(predictors: int) -> Callable[..., None]:
     return blend
 
 
-def blend(tree: KdTree, at: Floats, start: int, values: Floats, results: Floats, keep: bool) -> tuple[Indices, Floats]:
-    """Blend the slots' `values` at the queries from `start` on. If asked, return their slots and weights [query, k]."""
+def blend(
+    tree: KdTree, at: Floats, start: int, values: Floats, results: Floats, keep: bool, slope_axis: int = -1
+) -> tuple[Indices, Floats]:
+    """Blend the slots' `values` at the queries from `start` on. If asked, return their slots and weights [query, k].
+
+    With a `slope_axis`, the results are the slopes of the surface along it.
+    """
     shape = results.size if keep else 1, _slot_count(len(at))
     slots, weights = np.empty(shape, np.intp), np.empty(shape)
-    _blend_kernel(len(at))(
-        *tree[:3], at, start, np.empty(len(at)), np.zeros(4, np.intp), slots, weights, values, results
-    )
+    room = np.empty(len(at)), np.zeros(4, np.intp)
+    _blend_kernel(len(at), slope_axis >= 0)(*tree[:3], at, start, *room, slope_axis, slots, weights, values, results)
     return slots, weights
+
+
+def gradients(tree: KdTree, at: Floats, values: Floats) -> Floats:
+    """[predictor, query]: the slopes of the blend."""
+    slopes = np.empty(at.shape)
+    tasks = [(axis, part) for part in blocks(at.shape[1], 1 << 13) for axis in range(len(at))]
+    in_parallel(lambda task: blend(tree, at, task[1].start, values, slopes[task], False, task[0]), tasks)
+    return slopes
 
 
 @kernel

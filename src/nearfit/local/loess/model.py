@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from nearfit.core.lazy import lazy
+from nearfit.core.pointwise import pointwise
 from nearfit.core.selection import Selection, doublings
 from nearfit.data.arrays import Floats
 from nearfit.data.options import is_auto, one_of, positive_number, whole_number
@@ -56,7 +57,7 @@ class LoessWindows(LocalFit):
         names = "span", "degree", "robust", "surface", "normalize", "parametric", "drop_square", "cell", "statistics"
         return {name: getattr(self, name) for name in names}
 
-    @property
+    @lazy
     def _rows_in_window(self) -> int:
         size = self.sample.y.size
         return max(int(min(size * self.span + 1e-5, size)), 1)
@@ -119,6 +120,16 @@ class LoessFit(LoessWindows):
     @property
     def band_method(self) -> str:
         return "corrected" if super().band_method == "corrected" else "classical"
+
+    @pointwise
+    def derivative(self, new: Any = None) -> Floats:
+        """The slope of each point's polynomial (per day, for dates), or [point, predictor] if there are several.
+
+        An interpolated surface on several predictors gives its own slopes, which equal those at its vertices.
+        """
+        if not (self.degree and isinstance(self._data, Scaled) and self.surface == "interpolate"):
+            return super().derivative(new)
+        return np.asarray(self._for(new, cast(InterpolatedSmoother, self._smoother).slopes).T / self._data.scales)
 
     @lazy
     def leverages(self) -> Floats:

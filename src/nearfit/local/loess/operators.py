@@ -1,26 +1,66 @@
 """Tricube fits as weights on the rows, from which the statistics of `loess` are made."""
 
+import math
 from typing import NamedTuple, cast
 
 import numpy as np
 
+from nearfit.core.jit import kernel
+from nearfit.core.lanes import keep_loops_rolled
 from nearfit.core.threads import blocks, in_parallel
-from nearfit.data.arrays import Floats, Indices
+from nearfit.data.arrays import Floats, Indices, Mask
 from nearfit.local.bandwidth import Nearest
 from nearfit.local.engines.monomials import Monomials
 from nearfit.local.engines.neighbours import Anchored, balls, never_empty, sum_balls, weigh_polynomials
 from nearfit.local.engines.search import squared_distances
-from nearfit.local.engines.sums import Sums, Windows
+from nearfit.local.engines.sums import Balls, Points, Sums, Windows, compiled_weight
+from nearfit.local.estimate import Polynomial
 from nearfit.local.ordering import Ordering
 from nearfit.local.smoother import Smoother
+from nearfit.local.solve import Want, solve
 
 _BLOCK = 1 << 17  # distances held at once
+_FEW = 256  # rows, which are not worth narrowing down
+
+
+@kernel
+def _mix(z: Floats, slots: Indices, weights: Floats, at: Floats, limit: Floats, sharpness: Floats, polynomials: Floats,
+         anchors: Floats, metric: Floats, recipe: Indices, shares: Floats, phi: Floats,
+         results: Floats) -> None:  # fmt: skip
+    keep_loops_rolled()
+    size = polynomials.shape[1]
+    for i in range(results.size):
+        for k in range(slots.shape[1]):  # a query may come up several times, but is weighed once
+            shares[np.uint64(slots[i, k])] += weights[i, k]
+        result = 0.0
+        for k in range(0, slots.shape[1], size):
+            first, square, share = slots[i, k], 0.0, 0.0
+            for j in range(size):
+                share += abs(shares[first + j])
+            if share == 0:
+                continue
+            query, phi[0] = first // size, 1.0
+            for axis in range(len(z)):
+                square += metric[axis] * (z[axis, i] - at[query, axis]) * (z[axis, i] - at[query, axis])
+            if square < limit[query] * limit[query]:
+                for a in range(1, len(recipe)):
+                    axis = recipe[a, 1]
+                    phi[a] = phi[np.uint64(recipe[a, 0])] * (z[np.uint64(axis), i] - anchors[query, np.uint64(axis)])
+                weight = compiled_weight(math.sqrt(square) * sharpness[query], 3, 3)
+                for j in range(size):
+                    value = 0.0
+                    for a in range(len(recipe)):
+                        value += polynomials[query, j, a] * phi[a]
+                    result += weight * shares[first + j] * value
+            for j in range(size):
+                shares[first + j] = 0.0
+        results[i] = result
 
 
 class Operators(NamedTuple):
     """The local fits of some queries, as functions of a row's position."""
 
-    at: Floats  # [predictor, query]
+    at: Floats  # [query, predictor]
     limit: Floats
     sharpness: Floats
     polynomials: Floats  # [query, coefficient, term]: ℓ/(K·W) of each coefficient, in the monomials about the anchor
@@ -30,59 +70,99 @@ class Operators(NamedTuple):
 
     def on(self, queries: Indices | slice, z: Floats) -> Floats:
         """[query, coefficient, row]: the weight of each coefficient on the y of a row at z, for each unit of its W."""
-        at, limit, sharpness, polynomials, anchors = (
-            np.ascontiguousarray(each[queries]) for each in (self.at.T, *self[1:5])
-        )
+        at, limit, sharpness, polynomials, anchors = (each[queries] for each in self[:5])
         return weigh_polynomials(
             np.ascontiguousarray(z), self.metric, at, limit, sharpness, polynomials, anchors, self.terms
         )
+
+    def mixed(self, z: Floats, slots: Indices, weights: Floats) -> Floats:
+        """The same for one mix of coefficients at each row. Slots count through them all, a whole query at a time."""
+        shares, results = np.zeros(self.polynomials[:, :, 0].size), np.empty(len(slots))
+        _mix(z, slots, weights, *self[:5], self.metric, self.terms.recipe, shares, np.empty(len(self.terms)), results)
+        return results
+
+    def reach(self, z: Floats) -> Mask:
+        """Which windows reach into the box of some rows."""
+        gaps = self.at - np.minimum(np.maximum(self.at, z.min(axis=1)), z.max(axis=1))
+        return np.asarray(np.sqrt((self.metric * gaps * gaps).sum(axis=1)) < self.limit)
+
+
+def polynomials_of(sums: Sums, anchored: Floats, coefficients: int) -> Floats:
+    """`Operators.polynomials`, from sums whose terms are `anchored` [a, j, query] in the monomials about the anchor.
+
+    A coefficient is eᵀG⁻¹·Σ K·W·y·φ, so its polynomial is G⁻¹e: the solution for e in the place of the sums of y.
+    """
+    count, terms, room = sums.queries.stop, len(sums.slots), sums.values.shape[2]
+    polynomials, table = np.zeros((count, coefficients, terms)), np.empty((terms, count))
+    system = sums._replace(values=sums.values.copy(), basis=anchored)
+    for j in range(min(coefficients, terms)):
+        system.values[1, :terms] = sums.basis[:terms, j, :room]
+        solve(system, Want.COEFFICIENTS, math.inf, math.inf, table)
+        polynomials[:, j] = table.T if sums.unit is None else (table / sums.unit**j).T
+    return polynomials
+
+
+class CarefulFits(NamedTuple):
+    """Some queries against all of some rows, in the engine that needs no check."""
+
+    sums: Sums
+    anchored: Anchored
+    windows: Balls
+    is_empty: Mask
+    terms: Monomials
+    metric: Floats
+
+    @classmethod
+    def of(cls, points: Points, asked: Windows, model: Polynomial, metric: Floats) -> "CarefulFits":
+        squares, terms = squared_distances(points.x, metric, asked.at), model.terms(metric.size)
+        windows, is_empty = never_empty(balls(asked, metric, model.kernel, 0), metric, np.sqrt(squares.min(axis=1)))
+        sums, anchored = sum_balls(points.x, points.columns, squares, windows, model.kernel, terms)
+        return cls(sums, anchored, windows, is_empty, terms, metric)
+
+    def operators(self, coefficients: int) -> Operators:
+        (at, limit, sharpness), (basis, anchors) = self.windows, self.anchored
+        polynomials = polynomials_of(self.sums, basis, coefficients)
+        return Operators(at.T.copy(), limit, sharpness, polynomials, anchors, self.terms, self.metric)
 
 
 def candidates(z: Floats, at: Floats, k: int) -> slice:
     """Rows that include the k nearest of each of these queries. One predictor is sorted."""
     x = z[0]
-    if len(z) > 1:
+    if len(z) > 1 or x.size <= _FEW:
         return slice(0, x.size)
-    low, high = np.clip(x.searchsorted([at.min(), at.max()]) + np.array([-k - 1, k]), 0, x.size - 1)
+    low, high = max(int(x.searchsorted(at.min())) - k - 1, 0), min(int(x.searchsorted(at.max())) + k, x.size - 1)
     return slice(int(x.searchsorted(x[low])), int(x.searchsorted(x[high], "right")))
 
 
-def _polynomials(sums: Sums, anchored: Anchored, coefficients: int) -> Floats:
-    count, terms = len(anchored.basis), len(sums.slots)
-    gram, basis = (np.moveaxis(each[..., :count], -1, 0) for each in (sums.values[0, sums.slots], sums.basis))
-    norms = np.sqrt(np.einsum("qaa->qa", gram))[:, :, None]
-    divisor = np.where(norms > 0, norms, np.inf)  # takes the dropped terms out
-    gram, basis = gram / divisor / divisor.mT + (norms == 0) * np.eye(terms), basis / divisor
-    weights = np.zeros((count, coefficients, terms))
-    weights[:, :terms] = basis.mT[:, :coefficients] @ np.linalg.solve(gram, anchored.basis / divisor)
-    return weights
+def rows_with_weight(smoother: Smoother) -> Points:
+    """One by one, even where they are tied."""
+    z, y, weights = np.atleast_2d(smoother.rows.ordering.x), smoother.rows.y, smoother.weights
+    if weights is None:
+        return Points(z, np.array([np.ones(y.size), y]))
+    return Points(*(each.compress(weights > 0, axis=1) for each in (z, np.array([weights, weights * y]))))
 
 
 def operators(smoother: Smoother, at: Floats, coefficients: int) -> Operators:
     """For the first so many coefficients of each query's polynomial. Those that it lacks are 0."""
-    z, shape, metric = np.atleast_2d(smoother.rows.ordering.x), smoother.model.kernel, smoother.bandwidth.metric
+    rows, metric = rows_with_weight(smoother), smoother.bandwidth.metric
     if metric is None:
         line, metric = Ordering(at[0]), np.ones(1)
         radii = line.to_input(smoother.final_windows(line.points).bandwidth)
     else:
         radii = smoother.final_windows(at).bandwidth
     k = cast(Nearest, smoother.bandwidth).k
-    terms, columns = smoother.model.terms(len(z)), np.ones((2, z.shape[1]))
-    if smoother.weights is not None:
-        columns[0] = smoother.weights
-        z, columns = (each.compress(smoother.weights > 0, axis=1) for each in (z, columns))
 
-    def of_block(part: slice) -> tuple[Floats, ...]:
+    def of_block(part: slice) -> Operators:
         asked = Windows(at, radii)[part]
-        rows = candidates(z, asked.at, k)
-        near, values = (np.ascontiguousarray(each[:, rows]) for each in (z, columns))
-        squares = squared_distances(near, metric, asked.at)
-        windows = never_empty(balls(asked, metric, shape, 0), metric, np.sqrt(squares.min(axis=1)))[0]
-        sums, anchored = sum_balls(near, values, squares, windows, shape, terms)
-        return windows.limit, windows.sharpness, _polynomials(sums, anchored, coefficients), anchored.anchors
+        near = candidates(rows.x, asked.at, k)
+        points = Points(*(np.ascontiguousarray(each[:, near]) for each in (rows.x, rows.columns)))
+        return CarefulFits.of(points, asked, smoother.model, metric).operators(coefficients)
 
-    count, size = at.shape[1], z.shape[1]
-    rows_each = min(3 * k, size) if len(z) == 1 and count >= size else size
-    found = in_parallel(of_block, blocks(count, max(_BLOCK // rows_each, 1)))
-    limit, sharpness, polynomials, anchors = map(np.concatenate, zip(*found, strict=True))
-    return Operators(at, limit, sharpness, polynomials, anchors, terms, metric)
+    count, size = at.shape[1], rows.x.shape[1]
+    rows_each = min(3 * k, size) if len(at) == 1 and count >= size else size
+    first, *others = in_parallel(of_block, blocks(count, max(_BLOCK // rows_each, 1)))
+    if not others:
+        return first
+    return Operators._make(
+        [*map(np.concatenate, zip(*(each[:5] for each in (first, *others)), strict=True)), *first[5:]]
+    )

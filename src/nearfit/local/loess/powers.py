@@ -17,7 +17,7 @@ from nearfit.local.engines.direct import count_below
 from nearfit.local.engines.monomials import monomials
 from nearfit.local.engines.sums import EPSILON, LANE_NUMBERS, Sums, Windows, compiled_reach, padded, reach
 from nearfit.local.engines.sweep import powers_of_u
-from nearfit.local.loess.operators import Operators
+from nearfit.local.loess.operators import Operators, polynomials_of
 from nearfit.local.smoother import Smoother
 from nearfit.local.solve import Want, solve, tolerance_of
 
@@ -92,14 +92,8 @@ class PlainFits(NamedTuple):
         doubtful = solve(sums, Want.COEFFICIENTS, tolerance, rows.accuracy / _CAUTION, table)
         return None if doubtful.size else cls(table, Windows(at, bandwidth), frames, sums)
 
-    def operators(self) -> Operators:
-        """For the value and the slope."""
-        at, bandwidth, (anchors, units), sums = self.windows.at, self.windows.bandwidth, self.frames, self.sums
-        terms = len(sums.slots)
-        gram, basis = sums.values[0, sums.slots, : at.size].T, sums.basis[:terms, :2, : at.size].transpose(2, 0, 1)
-        powers = np.add.outer(range(2), range(terms))
-        polynomials = np.linalg.solve(gram, basis).mT / units[:, None, None] ** powers
-        limit = reach(at, bandwidth, 1.0)
-        return Operators(
-            at[None], limit, 1 / bandwidth, polynomials, anchors[:, None], monomials(1, terms - 1), _ONES[:1]
-        )
+    def operators(self, coefficients: int) -> Operators:
+        at, bandwidth, terms = self.windows.at, self.windows.bandwidth, len(self.sums.slots)
+        polynomials = polynomials_of(self.sums, powers_of_u(terms)[1], coefficients)
+        windows = at[:, None], reach(at, bandwidth, 1.0), 1 / bandwidth
+        return Operators(*windows, polynomials, self.frames[0, :, None], monomials(1, terms - 1), _ONES[:1])

@@ -32,7 +32,7 @@ class Scaled(Several):
     @lazy
     def scales(self) -> Floats:
         """The divisors times one power of two, which changes no digit but keeps squares of distances in range."""
-        widest = (np.ptp(self.sample.limits, axis=1) / self.divisors).max()
+        widest = max((high - low) / each for (low, high), each in zip(self.sample.limits, self.divisors, strict=True))
         return np.ldexp(self.divisors, math.frexp(widest)[1])
 
     def arrange(self, x: Floats) -> Ordering:
@@ -41,9 +41,10 @@ class Scaled(Several):
 
 def _trimmed_deviation(values: Floats) -> float:
     """Without the tenth at each end, as in R; or, where R would divide by zero, with them."""
-    trim = math.ceil(0.1 * values.size)
-    for kept in np.sort(values)[trim:-trim], values:
-        if kept.size > 1 and (extent := float(np.ptp(kept))):
-            unit = math.ldexp(1, math.frexp(extent)[1])
-            return float(np.std(kept / unit, ddof=1)) * unit
+    trim, ordered = math.ceil(0.1 * values.size), np.sort(values)
+    for kept in ordered[trim:-trim], ordered:
+        if kept.size > 1 and (extent := float(kept[-1] - kept[0])):
+            kept /= (unit := math.ldexp(1, math.frexp(extent)[1]))
+            kept -= kept.sum() / kept.size
+            return math.sqrt(np.square(kept, out=kept).sum() / (kept.size - 1)) * unit
     return 1.0

@@ -1,5 +1,6 @@
 """The statistics that R reports for a LOESS fit. All come from the smoother before any robust pass."""
 
+import bisect
 import math
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,7 +32,7 @@ _SHAPES = np.array([
      .7603231, .2969113, .4740130, .5508869, .3501989, .4371032],
     [.6338795, .4076457, .7207693, .4675173, .4699070, .6674802,
      .9664956, .3629838, .5348889, .7002667, .4291632, .4930370],
-]).reshape(4, 2, 2, 3)  # fmt: skip
+]).reshape(4, 2, 2, 3).tolist()  # fmt: skip
 # Its correction, a piecewise cubic: knots, values and slopes.
 _CORRECTION = (
     [-.005, .1204, .2017, .2815, .3705, .4536, .5591, .7132, .8751, 1.005],
@@ -44,16 +45,18 @@ def approximate_deltas(size: int, trace: float, predictors: int, terms: int) -> 
     knots, values, slopes = _CORRECTION
     least = math.sqrt(terms / size)
     zeta = min(max((math.sqrt(terms / trace) - least) / (1 - least), 0.0), 1.0) if least != 1 else 0.0
-    k = int(np.searchsorted(knots, zeta)) - 1
+    k = bisect.bisect_left(knots, zeta) - 1
     ends = hermite(zeta, knots[k], knots[k + 1])
     correction = sum(
         values[k + end] * on_value + slopes[k + end] * on_slope for end, (on_value, on_slope) in enumerate(ends)
     )
-    a, b, c = np.moveaxis(_SHAPES[predictors - 1], -1, 0)
-    deltas = size - trace * np.exp(a * zeta**b * (1 - zeta) ** c * math.exp(correction))
     quadratic = (terms - predictors - 1) / (predictors * (predictors + 1) / 2)
-    first, second = deltas @ [1 - quadratic, quadratic]
-    return float(first), float(second)
+
+    def delta(a: float, b: float, c: float) -> float:
+        return size - trace * math.exp(a * zeta**b * (1 - zeta) ** c * math.exp(correction))
+
+    first, second = ((1 - quadratic) * delta(*low) + quadratic * delta(*high) for low, high in _SHAPES[predictors - 1])
+    return first, second
 
 
 def _direct_delta2(smoother: Smoother) -> float:
@@ -114,7 +117,7 @@ class LoessInference(Inference):
 
     @property
     def _predictors(self) -> int:
-        return len(np.atleast_2d(self.smoother.rows.ordering.x))
+        return 1 if (metric := self.smoother.bandwidth.metric) is None else metric.size
 
     @property
     def _terms(self) -> int:
@@ -123,11 +126,15 @@ class LoessInference(Inference):
         return (count + 1) * (count + 2) // 2 - len(model.drop_square) if model.degree == 2 else count + 1
 
     @lazy
+    def _plain_fit(self) -> Floats:
+        """The value, and the leverage of a unit of weight, at each sorted row. Exact statistics need variances too."""
+        plain, ordering = self._plain, self.smoother.rows.ordering
+        table = plain._at_points[:2] if self.exact else plain.smoother.at(ordering.points, Want.LEVERAGE).table
+        return ordering.repeat(table)
+
+    @lazy
     def hat_diagonal(self) -> Floats:
-        smoother, ordering = self._plain.smoother, self.smoother.rows.ordering
-        if self.exact:
-            return self._plain._leverage
-        return np.asarray(self._prior * ordering.repeat(smoother.at(ordering.points, Want.LEVERAGE).table[1]))
+        return self._plain._weighted(self._prior, self._plain_fit[1])
 
     @lazy
     def trace(self) -> float:
@@ -177,11 +184,13 @@ class LoessInference(Inference):
 
     @lazy
     def sigma(self) -> float:
-        smoother = self._plain.smoother
-        if self._plain is not self:
-            smoother = replace(smoother, rows=replace(smoother.rows, y=self.pseudovalues))
-        residuals = (self.pseudovalues - smoother.fitted()) / self.unit
-        return self.unit * math.sqrt(np.sum(self._prior * residuals**2) / self.delta1)
+        plain = self._plain.smoother
+        if self._plain is self and not self.rough_trace:
+            fitted = self._plain_fit[0]
+        else:
+            fitted = replace(plain, rows=replace(plain.rows, y=self.pseudovalues)).fitted()
+        residuals = (self.pseudovalues - fitted) / self.unit
+        return self.unit * math.sqrt((self._prior * residuals**2).sum() / self.delta1)
 
     def classical(self, queries: Floats) -> Errors:
         """As in R, the interpolated surface leaves the robustness weights out of ℓ, and the direct one does not."""

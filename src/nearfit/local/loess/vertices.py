@@ -1,0 +1,74 @@
+"""The local fits at the vertices of the tree, which the interpolated surface blends."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from nearfit.core.lazy import lazy
+from nearfit.data.arrays import Bits, Floats
+from nearfit.local.bandwidth import Nearest
+from nearfit.local.engines.sums import Flag, Windows
+from nearfit.local.loess.operators import CarefulFits, Operators, operators, rows_with_weight
+from nearfit.local.loess.powers import PlainFits
+from nearfit.local.smoother import Smoother
+from nearfit.local.solve import Want, solve
+
+_FEW_PAIRS = 1 << 17  # vertices times rows, for which choosing an engine would take longer than the slowest does
+
+
+class _Found(NamedTuple):
+    coefficients: Floats  # [term, vertex]
+    flags: Bits
+    source: PlainFits | CarefulFits | None = None  # of the operators, if the sums have been kept
+
+
+@dataclass(frozen=True, eq=False)
+class VertexFits:
+    """Each vertex has a slot for its value, and one for each slope."""
+
+    direct: Smoother
+    at: Floats  # [predictor, vertex]
+
+    @lazy
+    def _found(self) -> _Found:
+        return self._by_powers() or self._carefully() or self._by_engines()
+
+    def _by_powers(self) -> _Found | None:
+        if len(self.at) == 1 and (
+            fits := PlainFits.of(self.direct, self.at[0], cast(Nearest, self.direct.bandwidth).k)
+        ):
+            return _Found(fits.coefficients, np.zeros(self.at.size, np.uint8), fits)
+        return None
+
+    def _carefully(self) -> _Found | None:
+        """One predictor promises more digits than this engine has, and robust passes may have to widen a window."""
+        direct, metric = self.direct, self.direct.bandwidth.metric
+        if metric is None or self.at.shape[1] * direct.rows.y.size > _FEW_PAIRS:
+            return None
+        windows = Windows(self.at, direct.bandwidth.at(self.at))
+        fits = CarefulFits.of(rows_with_weight(direct), windows, direct.model, metric)
+        flags = cast(Bits, fits.sums.flags) | fits.is_empty * np.uint8(Flag.EMPTY_WINDOW)
+        if direct.robustness is not None and np.count_nonzero(flags):
+            return None
+        solve(fits.sums, Want.COEFFICIENTS, np.inf, np.inf, table := np.empty((len(fits.terms), flags.size)))
+        return _Found(table, flags, fits)
+
+    def _by_engines(self) -> _Found:
+        return _Found(*self.direct.at(self.at[0] if len(self.at) == 1 else self.at, Want.COEFFICIENTS)[:2])
+
+    @lazy
+    def slots(self) -> Floats:
+        table, slots = self._found.coefficients, np.zeros((self.at.shape[1], len(self.at) + 1))
+        slots[:, : len(table)] = table[: slots.shape[1]].T
+        return slots.ravel()
+
+    @property
+    def flags(self) -> Bits:
+        return self._found.flags
+
+    @lazy
+    def operators(self) -> Operators:
+        """Of the slots."""
+        source, size = self._found.source, len(self.at) + 1
+        return source.operators(size) if source else operators(self.direct, self.at, size)
