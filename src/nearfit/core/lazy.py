@@ -11,12 +11,12 @@ class lazy(Generic[Value]):
     """As `functools.cached_property`, which on Python 3.11 makes all instances wait on one lock."""
 
     def __init__(self, compute: Callable[[Any], Value]) -> None:
-        self.compute, self.__doc__ = compute, compute.__doc__
+        self.compute, self.name, self.__doc__ = compute, compute.__name__, compute.__doc__
 
     def __get__(self, instance: Any, owner: type | None = None) -> Value:
         if instance is None:
             return self  # type: ignore[return-value]
-        value: Value = vars(instance).setdefault(self.compute.__name__, self.compute(instance))
+        value: Value = instance.__dict__.setdefault(self.name, self.compute(instance))
         return value
 
 

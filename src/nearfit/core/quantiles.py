@@ -18,7 +18,7 @@ def student(level: float, freedom: float) -> float:
     """The two-sided quantile of t, or of the normal distribution if `freedom` is infinite."""
     from scipy.special import ndtri, stdtrit
 
-    return -float(ndtri((1 - level) / 2) if np.isinf(freedom) else stdtrit(freedom, (1 - level) / 2))
+    return -float(ndtri((1 - level) / 2) if freedom == np.inf else stdtrit(freedom, (1 - level) / 2))
 
 
 def two_sided_p(statistic: Floats, freedom: float) -> Floats:
@@ -32,6 +32,8 @@ def critical_value(level: float, freedom: Floats | float, length: float = 0.0) -
 
     That bound solves the tube formula (Sun and Loader, 1994): 1 - level = P(|t| > c) + length/π·(1 + c²/ν)^(-ν/2).
     """
+    if not length and isinstance(freedom, float):
+        return np.array([student(level, freedom)])
     from scipy.special import stdtr, stdtrit
 
     inverse: Floats = 1 / np.atleast_1d(freedom)

@@ -15,6 +15,7 @@ Limits = tuple[tuple[float, float], ...]  # the least and greatest of each predi
 Each = Callable[..., Iterable[Any]]
 Copier = Callable[[Floats, Floats, int], tuple[Floats, Floats]]
 _PIECE = 1 << 17  # values
+_LINE, _FEW = 64, 4  # rows; predictors
 MOST_ROWS = 2**31 - 1
 LARGEST, NARROWEST = 1e220, 1e-300
 
@@ -30,13 +31,19 @@ def take_rows(x: Floats, rows: Indices) -> Floats:
 
 def limits_of(x: Floats) -> Limits:
     """NaN for a predictor that holds one."""
-    if len(x) == 1:
-        return (_extremes(x[0]),)
+    if len(x) == 1 or (len(x) <= _FEW and not is_by_rows(x)):
+        return tuple(map(_extremes, x))
+    if is_by_rows(x) and len(x) < _LINE < x.shape[1]:  # NumPy is slow along short rows, so many go in one line
+        whole = x.shape[1] // _LINE * _LINE
+        lines = x.T[:whole].reshape(-1, _LINE * len(x))
+        x = np.hstack([*(each.reshape(_LINE, -1).T for each in (lines.min(axis=0), lines.max(axis=0))), x[:, whole:]])
+        x = np.ascontiguousarray(x)
     return _paired(x.min(axis=1, initial=np.inf), x.max(axis=1, initial=-np.inf))
 
 
 def _extremes(values: Floats) -> tuple[float, float]:
-    return float(np.minimum.reduce(values, initial=np.inf)), float(np.maximum.reduce(values, initial=-np.inf))
+    """`argmin` starts sooner than `min`, and finds a NaN as well."""
+    return (values.item(values.argmin()), values.item(values.argmax())) if values.size else (np.inf, -np.inf)
 
 
 def _paired(low: Floats, high: Floats) -> Limits:

@@ -30,21 +30,25 @@ def binary_unit(magnitude: float) -> float:
     return math.ldexp(1, max(math.frexp(magnitude)[1], -1000))
 
 
+def _spread_of_sorted(y: Floats) -> float:
+    def quantile(share: float) -> float:
+        below, part = divmod(share * (y.size - 1), 1)
+        value: float = y.item(int(below))
+        return value + part * (y.item(int(below) + 1) - value) if part else value
+
+    if (between := quantile(0.75) - quantile(0.25)) > 0:
+        return between
+    distances = np.abs(y[y != quantile(0.5)] - quantile(0.5))
+    return float(np.median(distances)) if distances.size else 0.0
+
+
 def spread(y: Floats) -> float:
     """The interquartile range or, if that is zero, the median of the non-zero distances from the median."""
-    ordered, last = np.sort(y), y.size - 1
-    low, middle, high = (
-        ordered[int(at)] + at % 1 * (ordered[min(int(at) + 1, last)] - ordered[int(at)])
-        for at in (last / 4, last / 2, 3 * last / 4)
-    )
-    if high > low:
-        return float(high - low)
-    distances = np.abs(y[y != middle] - middle)
-    return float(np.median(distances)) if distances.size else 0.0
+    return _spread_of_sorted(np.sort(y))
 
 
 def centre_and_spread(y: Floats) -> tuple[float, float]:
     """A middling value of y, and its spread to within sampling error."""
     some = np.sort(subsample(y))
-    low, middle, high = (some[int(share * some.size)] for share in (0.3, 0.5, 0.7))
-    return float(middle), spread(some if high > low else y)
+    is_varied = some.item(int(0.7 * some.size)) > some.item(int(0.3 * some.size))
+    return some.item(some.size // 2), _spread_of_sorted(some) if is_varied else spread(y)

@@ -29,7 +29,7 @@ from nearfit.local.solve import Want
 from nearfit.local.study import Study
 from nearfit.local.tuning import without_outliers
 
-_SHORT = np.uint8(Flag.LOWER_DEGREE | Flag.EMPTY_WINDOW)
+_SHORT, _APPROXIMATE = np.uint8(Flag.LOWER_DEGREE | Flag.EMPTY_WINDOW), np.uint8(Flag.APPROXIMATE)
 _NEAR, _NEEDED = (3, 8)  # a query is far if its nearest point, or the last that it needs, is more bandwidths away
 
 
@@ -139,9 +139,8 @@ class LocalFit(Fit):
     def _estimate_sorted(self, x: Floats, want: Want) -> tuple[Floats, Bits]:
         ordering = self._ordering_of(x)
         table, flags = self._estimate_distinct(ordering.points, want)
-        return ordering.to_input(table), ordering.to_input(flags) if np.count_nonzero(flags) else np.zeros(
-            x.shape[-1], np.uint8
-        )
+        flags = ordering.to_input(flags) if np.count_nonzero(flags) else np.zeros(x.shape[-1], np.uint8)
+        return ordering.to_input(table), flags
 
     def _estimate_distinct(self, queries: Floats, want: Want) -> tuple[Floats, Bits]:
         layout = self._layout if queries is self._data.rows.ordering.points else None
@@ -153,9 +152,9 @@ class LocalFit(Fit):
 
         def compute(x: Floats) -> Floats:
             table, flags = self._estimate(x, want)
-            flagged = flags[np.flatnonzero(flags)]
-            short.append(int(np.count_nonzero(flagged & _SHORT)))
-            rough.append(int(np.count_nonzero(flagged & np.uint8(Flag.APPROXIMATE))))
+            if np.count_nonzero(flags):
+                short.append(int(np.count_nonzero(flags & _SHORT)))
+                rough.append(int(np.count_nonzero(flags & _APPROXIMATE)))
             return table
 
         table = self._for(new, compute)
@@ -329,9 +328,9 @@ class LocalFit(Fit):
                 noise = inference.local_sigma(queries, self._inflation) if kind == "prediction" else (0.0, 0.0)
             length = self._length(inference.trace) if kind == "simultaneous" else 0.0
             multiple = critical_value(level, noise[1] if kind == "prediction" else found.freedom, length)
-            return np.stack(
-                np.broadcast_arrays(found.centre, found.se, multiple, noise[0])[: 3 + (kind == "prediction")]
-            )
+            table = np.empty((3 + (kind == "prediction"), found.se.size))
+            table[0], table[1], table[2], table[3:] = found.centre, found.se, multiple, noise[0]
+            return table
 
         fit = self.predict(new)
         centre, se, multiple, *sigma = self._for(new, lambda x: self._at(x, errors))

@@ -33,8 +33,8 @@ def _sort(x: Floats) -> tuple[Indices, Floats]:
     """
     if x.size <= _FEW:
         ordered = x.take(order := x.argsort())
-        if not np.count_nonzero(ordered[1:] == ordered[:-1]):  # without ties, any sort is stable
-            return order, ordered
+        has_ties = np.count_nonzero(ordered[1:] == ordered[:-1])  # without them, any sort is stable
+        return (order := x.argsort(kind="stable"), x.take(order)) if has_ties else (order, ordered)
     index_bits = (1 << x.size.bit_length()) - 1
     keys, low = np.empty(x.size, np.int64), x.min()
 
@@ -78,6 +78,13 @@ class Ordering:
         size = self.x.shape[-1]
         return np.ones(size, np.intp) if self.starts is None else np.diff(self.starts, append=size)
 
+    @lazy
+    def _places(self) -> Indices:
+        """Of each input row, among the sorted ones."""
+        places = np.empty(self.x.shape[-1], np.intp)
+        places[self.order] = np.arange(places.size)
+        return places
+
     def sort(self, values: Floats) -> Floats:
         return values if self.order is None else take(values, self.order)
 
@@ -85,10 +92,9 @@ class Ordering:
         order = self.order
         if order is None:
             return values
-        restored = np.empty_like(values)
         if order.size <= _FEW:
-            restored[..., order] = values
-            return restored
+            return values.take(self._places, axis=-1)
+        restored = np.empty_like(values)
 
         def scatter(part: slice) -> None:
             for row, source in [(restored, values)] if values.ndim == 1 else zip(restored, values, strict=True):

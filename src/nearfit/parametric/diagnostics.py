@@ -43,7 +43,7 @@ def _is_curved(fit: "LinearFit") -> bool:
     if not np.ptp(along) or fit.ridge:
         return False
     along, columns = (along - along.mean()) / np.ptp(along), []
-    for power in along ** (degree + 1), along ** (degree + 2):
+    for power in (lower := along ** (degree + 1)), lower * along:
         scores = design.sums(Family.GAUSSIAN, np.zeros(len(whitener)), power, weights, second=False).gradient
         left = power - design.times(whitener @ scores @ whitener)
         columns.append(np.sqrt(fit._weights) * left * (np.abs(left).max() > 1e-8 * np.abs(power).max()))
@@ -62,8 +62,10 @@ def _unevenness(fit: "LinearFit") -> tuple[str, float] | None:
     findings = []
     for name, values in candidates:
         some = subsample(values, sizes.size)
-        edges = np.unique(np.quantile(some, np.arange(1, _GROUPS) / _GROUPS))
-        groups = np.searchsorted(edges, some, "right" if edges[0] > some.min() else "left")
+        ordered = np.sort(some)
+        edges = set(ordered[np.arange(1, _GROUPS) * some.size // _GROUPS].tolist())
+        is_past = np.greater_equal if min(edges) > ordered[0] else np.greater
+        groups = np.add.reduce([is_past(some, edge) for edge in edges], dtype=np.uint8).astype(np.intp)
         counts = np.bincount(groups)
         means = np.bincount(groups, sizes) / counts.clip(1)
         between, filled = float(counts @ (means - sizes.mean()) ** 2), means[counts >= 3]
