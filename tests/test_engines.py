@@ -129,9 +129,15 @@ def test_a_polynomial_of_the_degree_is_reproduced(kernel, degree):
     np.testing.assert_allclose(nf.lwr(x, y, tau=0.2, kernel=kernel, degree=degree).fitted, y, rtol=0, atol=1e-10)
 
 
-@given(problems([3, 1000, 140_000]))
-def test_sorting_is_stable_and_exact(case):
-    ordering = Ordering(case.x)
+@given(problems([3, 1000, 140_000]), st.booleans())
+def test_sorting_is_stable_and_exact(case, in_buckets):
+    with pytest.MonkeyPatch.context() as patch:
+        if in_buckets:
+            patch.setattr("nearfit.local.sorting._MANY", 0)
+            patch.setattr("nearfit.local.sorting._CHUNK", case.x.size // 20 + 1)
+        ordering = Ordering(case.x)
+    np.testing.assert_array_equal(ordering.rows, np.argsort(case.x, kind="stable"))
+    np.testing.assert_array_equal(ordering.unsort(np.array([ordering.x, ordering.sort(case.y)])), [case.x, case.y])
     np.testing.assert_array_equal(ordering.sort(case.y), case.y[np.argsort(case.x, kind="stable")])
     np.testing.assert_array_equal(ordering.points, np.unique(case.x))
     np.testing.assert_array_equal(ordering.to_input(ordering.points), case.x)

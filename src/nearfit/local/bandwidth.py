@@ -5,23 +5,33 @@ from typing import Protocol
 
 import numpy as np
 
-from nearfit.core.jit import kernel
+from nearfit.core.jit import helper, kernel
 from nearfit.core.lazy import lazy
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Mask
 from nearfit.local.engines.search import kth_distances
 
 _CHUNK = 1 << 15
+_NEAR = 64  # rows
+
+
+@helper
+def _is_past(x: Floats, query: float, k: int, first: int) -> bool:
+    """Whether the row after the k from `first` is nearer than that one."""
+    return bool(first + k < x.size and query - x[first] > x[first + k] - query)
 
 
 @kernel
-def _kth_distances(x: Floats, at: Floats, k: int, first: int, distances: Floats) -> None:
-    leap = 64
+def _kth_distances(x: Floats, at: Floats, k: int, distances: Floats) -> None:
+    """The k nearest rows are consecutive, and move right with the query: step by step, or by bisection if far."""
+    first = 0
     for i in range(at.size):
-        # The k nearest rows are consecutive, and move right with the query. Between sparse queries they leap.
-        while first + leap + k < x.size and at[i] - x[first + leap] > x[first + leap + k] - at[i]:
-            first += leap
-        while first + k < x.size and at[i] - x[first] > x[first + k] - at[i]:
+        if i == 0 or _is_past(x, at[i], k, first + _NEAR):
+            beyond = x.size - k
+            while first < beyond:
+                middle = (first + beyond) // 2
+                first, beyond = (middle + 1, beyond) if _is_past(x, at[i], k, middle) else (first, middle)
+        while _is_past(x, at[i], k, first):
             first += 1
         distances[i] = max(at[i] - x[first], x[first + k - 1] - at[i])
 
@@ -35,15 +45,7 @@ def kth_distance(x: Floats, at: Floats, k: int, metric: Floats | None = None, en
     if metric is not None:
         return kth_distances(np.ascontiguousarray(x), metric, np.ascontiguousarray(at), k, enough)
     distances = np.empty(at.size)
-    if max(at.size, x.size) <= _CHUNK:
-        _kth_distances(x, at, k, 0, distances)
-        return distances
-
-    def measure(part: slice) -> None:
-        first = max(int(x.searchsorted(at[part.start])) - k, 0)
-        _kth_distances(x, at[part], k, first, distances[part])
-
-    in_parallel(measure, blocks(at.size, _CHUNK))
+    in_parallel(lambda part: _kth_distances(x, at[part], k, distances[part]), blocks(at.size, _CHUNK))
     return distances
 
 

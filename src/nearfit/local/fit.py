@@ -21,11 +21,12 @@ from nearfit.local.bandwidth import Width, kth_distance
 from nearfit.local.engines.sums import Flag
 from nearfit.local.estimate import Estimator, Polynomial
 from nearfit.local.inference import Inference
-from nearfit.local.ordering import Kind, Ordering
+from nearfit.local.ordering import Ordering
 from nearfit.local.prepared import Prepared
 from nearfit.local.robust import reweighted
 from nearfit.local.smoother import Layout, Smoother
 from nearfit.local.solve import Want
+from nearfit.local.sorting import Kind
 from nearfit.local.study import Study
 from nearfit.local.tuning import without_outliers
 
@@ -211,8 +212,7 @@ class LocalFit(Fit):
             if x is not self._data.x:
                 flags[self._data.is_outside(x)] |= np.uint8(Flag.OUTSIDE)
             if not self._model.kernel.compact:
-                ordering = self._ordering_of(x)
-                flags[ordering.rows_at(self._are_far(ordering.points))] |= np.uint8(Flag.FAR)
+                flags[self._at(x, self._are_far)] |= np.uint8(Flag.FAR)
             return flags
 
         return self._for(new, compute)

@@ -27,7 +27,8 @@ from nearfit.core.threads import blocks, in_parallel, thread_count
 from nearfit.data.arrays import Floats, Indices
 from nearfit.local.engines.matrices import multiply
 from nearfit.local.engines.sums import LANES
-from nearfit.local.ordering import Ordering, take
+from nearfit.local.ordering import Ordering
+from nearfit.local.sorting import take
 
 _CELL = 4  # nodes along a cell
 _BITS = 17  # of a cell's number on each axis: the three fit the digits of a float
@@ -105,8 +106,7 @@ class Placed(NamedTuple):
             keys *= np.ptp(along_axis) + 1
             keys += along_axis
         by_cell = Ordering(keys)
-        order, bounds = by_cell.order, np.append(0, np.cumsum(by_cell.counts))
-        order = np.arange(keys.size) if order is None else order
+        order, bounds = by_cell.rows, np.append(0, np.cumsum(by_cell.counts))
         cells = np.zeros((3, bounds.size - 1), np.intp)
         cells[-len(z) :] = numbers[:, order[bounds[:-1]]]
         first_block, shifts = np.divmod(_CELL * cells, mesh.nodes)

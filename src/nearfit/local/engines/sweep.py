@@ -287,7 +287,8 @@ def groups_of(x: Floats, windows: Windows, trim: float) -> tuple[Edges, Floats]:
     def plan(part: slice) -> None:
         queries = slice(_GROUP * part.start, _GROUP * part.stop)
         if part.start:
-            edges[part.start] = x.searchsorted(windows.at[queries.start] - windows.bandwidth[queries.start])
+            at, bandwidth = windows.at[queries.start], windows.bandwidth[queries.start]
+            edges[part.start] = x.searchsorted(at + trim * bandwidth * np.repeat([-1, 0, 1], 2))
         _plan(x, windows.at[queries], windows.bandwidth[queries], trim, edges[part], frames[part])
 
     in_parallel(plan, blocks(groups, 6 * _BLOCK))
