@@ -82,8 +82,8 @@ def _keep_near(z: Floats, metric: Floats, low: Floats, high: Floats, limit: floa
     return int(np.intp(count))
 
 
-def neighbourhoods(z: Floats, metric: Floats, at: Floats, reach: Floats, most: int) -> Iterator[Neighbourhood]:
-    """Groups of at most `most` queries, each of which sees as far as its `reach`."""
+def neighbourhoods(z: Floats, metric: Floats, at: Floats, reach: Floats, most: int, apart: list[Indices] | None = None) -> Iterator[Neighbourhood]:
+    """Groups of at most `most` queries, each of which sees as far as its `reach`. Some sets may be kept `apart`."""
 
     def refined(group: Neighbourhood) -> list[Neighbourhood]:
         """The group with only the rows within its reach, or else its two halves."""
@@ -104,7 +104,8 @@ def neighbourhoods(z: Floats, metric: Floats, at: Floats, reach: Floats, most: i
         queries = queries[np.argpartition(along, half)]
         return [Neighbourhood(queries[:half], rows), Neighbourhood(queries[half:], rows)]
 
-    waiting = [Neighbourhood(np.arange(at.shape[1]), np.arange(z.shape[1]))]
+    every_row = np.arange(z.shape[1])
+    waiting = [Neighbourhood(queries, every_row) for queries in apart or [np.arange(at.shape[1])]]
     while waiting:
         count = 4 * thread_count() if waiting[-1].rows.size > _WORTH_A_THREAD else 1
         waiting, batch = waiting[:-count], waiting[-count:]

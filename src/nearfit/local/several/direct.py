@@ -17,6 +17,7 @@ from nearfit.local.engines.neighbours import balls, never_empty, sum_balls
 from nearfit.local.engines.search import Neighbourhood, kth_distances, neighbourhoods, squared_distances, visit
 from nearfit.local.engines.sums import FAINTEST, Balls, Flag, Points, Sums, Windows
 from nearfit.local.estimate import Polynomial
+from nearfit.local.ordering import Scatter
 from nearfit.local.solve import Want, solve, tolerance_of
 
 # Work is counted in multiply-adds. These numbers affect only the time.
@@ -24,6 +25,8 @@ MOST_WORK = 3e13  # some ten minutes on two cores
 _LONG_WORK, _BRIEF_WORK = 1e11, 2e9
 _FEW_PAIRS, MANY_PAIRS = 50_000, 1_000_000  # queries times rows
 _FOR_A_WEIGHT = 40
+_FEW_QUERIES = 16  # on a level
+_DISTANT = 7.0  # bandwidths
 _CAREFUL = 4  # how many times slower than the blocked engine the careful one is
 
 
@@ -89,14 +92,32 @@ class DirectEstimator:
             yield Attempt(self._in_blocks, depth, 1)
         if not job.model.kernel.compact:
             # Doubt at most of the queries points to levels far apart, whose slopes need the faintest rows.
-            if self._pairs_left(job) > _FEW_PAIRS and (job.doubtful.mean() > 0.5 or self._work_left(job) > _BRIEF_WORK):
+            if depth < FAINTEST and self._pairs_left(job) > _FEW_PAIRS and (job.doubtful.mean() > 0.5 or self._work_left(job) > _BRIEF_WORK):
                 yield Attempt(self._in_blocks, FAINTEST, 1)
-            yield Attempt(self._one_by_one, depth + 20, _CAREFUL)
+            if depth + 20 < FAINTEST:
+                yield Attempt(self._one_by_one, depth + 20, _CAREFUL)
         yield Attempt(self._one_by_one, FAINTEST, _CAREFUL)
 
     def _usual_depth(self, model: Polynomial) -> float:
         """Gaussian weights below e^-depth seldom matter."""
-        return 2 - math.log(self.accuracy) + 5 * model.degree + math.log(self.live.x.shape[1])
+        depth = 2 - math.log(self.accuracy) + 5 * model.degree + math.log(self.live.x.shape[1])
+        if model.degree and not model.kernel.compact:  # a slope across levels needs the rows of the next one
+            return min(depth + self._level_gaps.max() ** 2 / 2, FAINTEST)
+        return depth
+
+    @lazy
+    def _level_gaps(self) -> Floats:
+        """For each predictor whose values are all many bandwidths apart, the widest such gap; for the others, 0."""
+        gaps = np.diff(np.sort(subsample(self.live.x))) * np.sqrt(self.metric)[:, None]
+        return np.asarray(gaps.max(axis=1, initial=0) * ((gaps == 0) | (gaps > _DISTANT)).all(axis=1))
+
+    def _by_level(self, at: Floats) -> list[Indices]:
+        """Queries on distant levels cannot share a basis, as the faint rows' terms would drown in their own rows'."""
+        if self._level_gaps.any():
+            levels = Scatter(at[self._level_gaps > 0], merge_ties=True)
+            if levels.counts.size * _FEW_QUERIES <= at.shape[1]:
+                return np.split(levels.rows, levels.counts.cumsum()[:-1])
+        return [np.arange(at.shape[1])]
 
     def _solve(self, job: Job, queries: Indices, sums: Sums, final: bool = False) -> None:
         table = np.empty((len(job.table), queries.size))
@@ -141,7 +162,7 @@ class DirectEstimator:
         self._refuse(cost := slowness * self._work_left(job) if may_be_long else 0, queries.size)
         # A group's sums must fit the cache, and its work must be short enough for Ctrl-C.
         most = int(np.clip(min(2**20 // len(job.terms) ** 2, 10**8 // z.shape[1]), 8, 512))
-        groups = neighbourhoods(z, self.metric, windows.at, windows.limit, most)
+        groups = neighbourhoods(z, self.metric, windows.at, windows.limit, most, self._by_level(windows.at))
         with progress("local fits", queries.size, cost > _LONG_WORK) as advance:
 
             def reported(group: Neighbourhood) -> None:
