@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from problems import DESIGNS, problem, problems
 
 import nearfit as nf
-from nearfit.core.ranks import kth_smallest
+from nearfit.core.ranks import kth_smallest, middle
 from nearfit.local import estimate, prepared, smoother
 from nearfit.local.engines import direct
 from nearfit.local.engines.cells import NO_TREE
@@ -143,10 +143,11 @@ def test_sorting_is_stable_and_exact(case, in_buckets):
     np.testing.assert_array_equal(ordering.to_input(ordering.points), case.x)
 
 
-@given(problems([9, 30_000]), st.floats(0, 1))
+@given(problems([9, 30_000, 300_000]), st.floats(0, 1))
 def test_order_statistics(case, share):
     rows, k = np.array([case.x, case.y]), max(round(share * case.x.size), 1)
     np.testing.assert_array_equal(kth_smallest(rows, k), np.sort(rows)[:, k - 1])
+    assert [middle(case.x), middle(case.y[1:])] == [np.median(case.x), np.median(case.y[1:])]
 
 
 @pytest.mark.parametrize("origin", [0.0, -1e6])

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+_WHOLE, _REAL = (int, Integral), (float, Real)  # the abstract classes are slow to test for
+
 
 def as_float(value: Any) -> float:
     """NaN for text that is no number, and for an integer beyond all floats."""
@@ -17,14 +19,14 @@ def as_float(value: Any) -> float:
 
 
 def whole_number(value: Any, name: str, least: int, most: float = math.inf) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or not least <= int(value) <= most:
+    if not isinstance(value, _WHOLE) or isinstance(value, bool) or not least <= int(value) <= most:
         limits = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
         raise ValueError(f"{name} must be a whole number {limits}, not {value!r}")
     return int(value)
 
 
 def positive_number(value: Any, name: str, below: float = math.inf) -> float:
-    if not isinstance(value, Real) or isinstance(value, bool) or not 0 < as_float(value) < below:
+    if not isinstance(value, _REAL) or isinstance(value, bool) or not 0 < as_float(value) < below:
         raise ValueError(f"{name} must be a number above 0{f' and below {below}' * (below < math.inf)}, not {value!r}")
     return float(value)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nearfit.core.jit import kernel
+from nearfit.core.ranks import middle
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats
 from nearfit.data.options import whole_number
@@ -32,12 +33,6 @@ def slope_of_influence(robustness: Floats) -> Floats:
     return np.asarray(root * (5 * root - 4))
 
 
-def _median(values: Floats) -> float:
-    half = values.size // 2
-    split = np.partition(values, half)
-    return float(split[half] if values.size % 2 else (split[:half].max() + split[half]) / 2)
-
-
 def least_usual_cutoff(rough_spread: float) -> float:
     """Above this, neither the floor on the cutoff nor rounding can matter."""
     return 1e3 * _FLOOR * rough_spread
@@ -50,7 +45,7 @@ def cutoff_from(median_size: float, y: Floats, rough_spread: float) -> float:
 
 
 def cutoff(sizes: Floats, y: Floats, rough_spread: float) -> float:
-    return cutoff_from(_median(sizes), y, rough_spread)
+    return cutoff_from(middle(sizes), y, rough_spread)
 
 
 def is_rounding(largest_size: float, rough_spread: float) -> bool:

@@ -82,7 +82,9 @@ def _keep_near(z: Floats, metric: Floats, low: Floats, high: Floats, limit: floa
     return int(np.intp(count))
 
 
-def neighbourhoods(z: Floats, metric: Floats, at: Floats, reach: Floats, most: int, apart: list[Indices] | None = None) -> Iterator[Neighbourhood]:
+def neighbourhoods(
+    z: Floats, metric: Floats, at: Floats, reach: Floats, most: int, apart: list[Indices] | None = None
+) -> Iterator[Neighbourhood]:
     """Groups of at most `most` queries, each of which sees as far as its `reach`. Some sets may be kept `apart`."""
 
     def refined(group: Neighbourhood) -> list[Neighbourhood]:

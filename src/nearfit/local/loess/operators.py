@@ -15,7 +15,6 @@ from nearfit.local.engines.neighbours import Anchored, balls, never_empty, sum_b
 from nearfit.local.engines.search import squared_distances
 from nearfit.local.engines.sums import Balls, Points, Sums, Windows, compiled_weight
 from nearfit.local.estimate import Polynomial
-from nearfit.local.ordering import Ordering
 from nearfit.local.smoother import Smoother
 from nearfit.local.solve import Want, solve
 
@@ -143,13 +142,10 @@ def rows_with_weight(smoother: Smoother) -> Points:
 
 
 def operators(smoother: Smoother, at: Floats, coefficients: int) -> Operators:
-    """For the first so many coefficients of each query's polynomial. Those that it lacks are 0."""
+    """For the first so many coefficients of each query's polynomial. Those that it lacks are 0. One predictor ascends."""
     rows, metric = rows_with_weight(smoother), smoother.bandwidth.metric
-    if metric is None:
-        line, metric = Ordering(at[0]), np.ones(1)
-        radii = line.to_input(smoother.final_windows(line.points).bandwidth)
-    else:
-        radii = smoother.final_windows(at).bandwidth
+    radii = smoother.final_windows(at[0] if metric is None else at).bandwidth
+    metric = np.ones(1) if metric is None else metric
     k = cast(Nearest, smoother.bandwidth).k
 
     def of_block(part: slice) -> Operators:

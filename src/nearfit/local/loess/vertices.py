@@ -14,7 +14,7 @@ from nearfit.local.loess.powers import PlainFits
 from nearfit.local.smoother import Smoother
 from nearfit.local.solve import Want, solve
 
-_FEW_PAIRS = 1 << 17  # vertices times rows, for which choosing an engine would take longer than the slowest does
+_FEW_PAIRS = 1 << 20  # vertices times rows, for which choosing an engine would take longer than the slowest does
 
 
 class _Found(NamedTuple):

@@ -92,7 +92,11 @@ class DirectEstimator:
             yield Attempt(self._in_blocks, depth, 1)
         if not job.model.kernel.compact:
             # Doubt at most of the queries points to levels far apart, whose slopes need the faintest rows.
-            if depth < FAINTEST and self._pairs_left(job) > _FEW_PAIRS and (job.doubtful.mean() > 0.5 or self._work_left(job) > _BRIEF_WORK):
+            if (
+                depth < FAINTEST
+                and self._pairs_left(job) > _FEW_PAIRS
+                and (job.doubtful.mean() > 0.5 or self._work_left(job) > _BRIEF_WORK)
+            ):
                 yield Attempt(self._in_blocks, FAINTEST, 1)
             if depth + 20 < FAINTEST:
                 yield Attempt(self._one_by_one, depth + 20, _CAREFUL)
