@@ -142,7 +142,7 @@ def rows_with_weight(smoother: Smoother) -> Points:
 
 
 def operators(smoother: Smoother, at: Floats, coefficients: int) -> Operators:
-    """For the first so many coefficients of each query's polynomial. Those that it lacks are 0. One predictor ascends."""
+    """For the first so many coefficients at each query, with 0 for those that it lacks. One predictor is sorted."""
     rows, metric = rows_with_weight(smoother), smoother.bandwidth.metric
     radii = smoother.final_windows(at[0] if metric is None else at).bandwidth
     metric = np.ones(1) if metric is None else metric
