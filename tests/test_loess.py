@@ -319,6 +319,15 @@ def test_few_vertices_agree_with_the_engines(seed, predictors, span, degree, tie
         np.testing.assert_array_equal(flags, fit().flags())
 
 
+@pytest.mark.parametrize("degree", [1, 2])
+def test_predictors_that_are_dependent_to_rounding(degree):
+    x, y, _ = scattered(100, 1)
+    fit, *units = (nf.loess(x * [1, 2] + 1e6, each, span=0.15, degree=degree) for each in (y, *np.eye(100)))
+    np.testing.assert_allclose(fit.leverages, np.diag([each.fitted for each in units]), atol=1e-7)
+    assert np.abs(fit.fitted).max() < 10
+    assert (fit.flags() & nf.Flag.LOWER_DEGREE).all()
+
+
 @pytest.mark.parametrize("predictors", [2, 3, 4])
 @pytest.mark.parametrize("options", [{}, {"degree": 1, "robust": 1}])
 def test_the_derivative_is_that_of_the_surface(predictors, options):

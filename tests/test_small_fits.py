@@ -77,6 +77,15 @@ def test_points_that_are_alone_in_their_windows(levels, span, monkeypatch):
     assert_array_equal(quick.flags(), general.flags())
 
 
+@pytest.mark.parametrize("levels", [2, 3, 7])
+def test_rounding_does_not_decide_which_levels_share_their_noise(levels):
+    random = np.random.default_rng(levels)
+    x, y = random.integers(levels, size=900), random.standard_t(2, 900)
+    orders = [random.permutation(900) for _ in range(8)]
+    errors = [nf.lowess(x[order], y[order], span=0.05).interval(range(levels)).se for order in orders]
+    assert_allclose(errors, [errors[0]] * 8, rtol=1e-9)
+
+
 @kernel
 def compiled_median(values):
     return median(values)

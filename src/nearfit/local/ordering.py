@@ -45,9 +45,13 @@ class Ordering:
         """Give each sorted row the value of its point, along the last axis."""
         return values if self.starts is None else np.repeat(values, self.counts, axis=-1)
 
+    def _as_points(self, rows: float) -> int:
+        """A half is rounded down, even if inexact: it is what a window of one point has on each side."""
+        return int(rows * self.points.shape[-1] / self.x.shape[-1] + 0.499999)
+
     def nearby(self, values: Floats, rows_each_side: float) -> Floats:
         """The sum of some values of the sorted rows, over the points near each point."""
-        return moving_sum(self.merge(values), round(rows_each_side * self.points.size / self.x.size))
+        return moving_sum(self.merge(values), self._as_points(rows_each_side))
 
     def to_input(self, values: NDArray[Kind]) -> NDArray[Kind]:
         """Give each input row the value of its point."""
@@ -99,5 +103,5 @@ class Scatter(Ordering):
 
     def nearby(self, values: Floats, rows_each_side: float) -> Floats:
         merged, sums = self.merge(values), np.empty(self.points.shape[1])
-        sums[self.along_curve] = moving_sum(merged[self.along_curve], round(rows_each_side * sums.size / values.size))
+        sums[self.along_curve] = moving_sum(merged[self.along_curve], self._as_points(rows_each_side))
         return sums

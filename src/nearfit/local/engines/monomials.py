@@ -9,7 +9,6 @@ import numpy as np
 from nearfit.core.jit import helper
 from nearfit.core.lazy import lazy
 from nearfit.core.monomials import Monomial, monomials_up_to
-from nearfit.core.threads import blocks
 from nearfit.data.arrays import Floats, Indices, Mask
 
 DEPENDENT = 1e-17  # a term is dropped if no more than this share of its sum of squares is its own
@@ -60,6 +59,11 @@ class Monomials:
         firsts = np.unique(slots, return_index=True)[1]
         return np.column_stack(np.divmod(firsts, len(self))), np.array(slots, np.intp)
 
+    @lazy
+    def of_slots(self) -> list[int | None]:
+        """The terms of the value and of each slope, or None for one that is missing."""
+        return [0, *(self.places.get((axis,)) for axis in range(self.predictors))]
+
     def of(self, offsets: Floats) -> Floats:
         """[term, point] from [predictor, point]."""
         values = np.ones((len(self), offsets.shape[1]))
@@ -70,8 +74,9 @@ class Monomials:
     def determined_by(self, z: Floats, metric: Floats) -> "Monomials":
         """Without the terms that no window can determine, such as the square of a predictor with two values."""
         triangle, own = np.empty((0, len(self))), np.ones(len(self), np.bool_)
-        for part in blocks(z.shape[1], 2 * len(self) + 1000):
-            offsets = z[:, part] - z[:, :1]
+        few = 2 * len(self) + 20  # rows, which usually settle it
+        for start, stop in itertools.pairwise([0, *range(few, z.shape[1], few + 1000), z.shape[1]]):
+            offsets = z[:, start:stop] - z[:, :1]
             evened = self.of(offsets) * (1 + metric @ offsets**2) ** (-self.degree / 2)  # or far rows drown the rest
             triangle = np.asarray(np.linalg.qr(np.concatenate([triangle, evened.T]), "r"))
             if (own := _independent(triangle)).all():
@@ -92,7 +97,9 @@ def monomials(predictors: int, degree: int, drop_square: tuple[int, ...] = ()) -
 
 def _independent(triangle: Floats) -> Mask:
     """Which columns of a triangular factor the earlier ones do not span."""
-    own, sizes = np.zeros(triangle.shape[1], np.bool_), np.sum(triangle**2, axis=0)
+    own, sizes = np.zeros(triangle.shape[1], np.bool_), (triangle**2).sum(axis=0)
+    if len(triangle) == own.size and (triangle.diagonal() ** 2 > DEPENDENT * sizes).all():
+        return ~own
     for term in range(own.size):
         if triangle.size and (square := np.sum(triangle[:, 0] ** 2)) > DEPENDENT * sizes[term]:
             own[term], direction = True, triangle[:, :1] / np.sqrt(square)

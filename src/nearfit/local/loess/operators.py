@@ -13,12 +13,12 @@ from nearfit.local.bandwidth import Nearest
 from nearfit.local.engines.monomials import Monomials
 from nearfit.local.engines.neighbours import Anchored, balls, never_empty, sum_balls, weigh_polynomials
 from nearfit.local.engines.search import squared_distances
-from nearfit.local.engines.sums import Balls, Points, Sums, Windows, compiled_weight
-from nearfit.local.estimate import Polynomial
+from nearfit.local.engines.sums import KERNELS, Balls, Points, Sums, Windows, compiled_weight
 from nearfit.local.smoother import Smoother
 from nearfit.local.solve import Want, solve
 
 _BLOCK = 1 << 17  # distances held at once
+_TRICUBE = KERNELS["tricube"]
 _FEW = 256  # rows, which are not worth narrowing down
 
 
@@ -86,18 +86,19 @@ class Operators(NamedTuple):
         return np.asarray(np.sqrt((self.metric * gaps * gaps).sum(axis=1)) < self.limit)
 
 
-def polynomials_of(sums: Sums, anchored: Floats, coefficients: int) -> Floats:
+def polynomials_of(sums: Sums, anchored: Floats, wanted: list[int | None]) -> Floats:
     """`Operators.polynomials`, from sums whose terms are `anchored` [a, j, query] in the monomials about the anchor.
 
     A coefficient is eᵀG⁻¹·Σ K·W·y·φ, so its polynomial is G⁻¹e: the solution for e in the place of the sums of y.
     """
     count, terms, room = sums.queries.stop, len(sums.slots), sums.values.shape[2]
-    polynomials, table = np.zeros((count, coefficients, terms)), np.empty((terms, count))
+    polynomials, table = np.zeros((count, len(wanted), terms)), np.empty((terms, count))
     system = sums._replace(values=sums.values.copy(), basis=anchored)
-    for j in range(min(coefficients, terms)):
-        system.values[1, :terms] = sums.basis[:terms, j, :room]
-        solve(system, Want.COEFFICIENTS, math.inf, math.inf, table)
-        polynomials[:, j] = table.T if sums.unit is None else (table / sums.unit**j).T
+    for slot, j in enumerate(wanted):
+        if j is not None:
+            system.values[1, :terms] = sums.basis[:terms, j, :room]
+            solve(system, Want.COEFFICIENTS, math.inf, math.inf, table)
+            polynomials[:, slot] = table.T if sums.unit is None else (table / sums.unit**j).T
     return polynomials
 
 
@@ -112,15 +113,15 @@ class CarefulFits(NamedTuple):
     metric: Floats
 
     @classmethod
-    def of(cls, points: Points, asked: Windows, model: Polynomial, metric: Floats) -> "CarefulFits":
-        squares, terms = squared_distances(points.x, metric, asked.at), model.terms(metric.size)
-        windows, is_empty = never_empty(balls(asked, metric, model.kernel, 0), metric, np.sqrt(squares.min(axis=1)))
-        sums, anchored = sum_balls(points.x, points.columns, squares, windows, model.kernel, terms)
+    def of(cls, points: Points, asked: Windows, terms: Monomials, metric: Floats) -> "CarefulFits":
+        squares = squared_distances(points.x, metric, asked.at)
+        windows, is_empty = never_empty(balls(asked, metric, _TRICUBE, 0), metric, np.sqrt(squares.min(axis=1)))
+        sums, anchored = sum_balls(points.x, points.columns, squares, windows, _TRICUBE, terms)
         return cls(sums, anchored, windows, is_empty, terms, metric)
 
     def operators(self, coefficients: int) -> Operators:
         (at, limit, sharpness), (basis, anchors) = self.windows, self.anchored
-        polynomials = polynomials_of(self.sums, basis, coefficients)
+        polynomials = polynomials_of(self.sums, basis, self.terms.of_slots[:coefficients])
         return Operators(at.T.copy(), limit, sharpness, polynomials, anchors, self.terms, self.metric)
 
 
@@ -145,14 +146,15 @@ def operators(smoother: Smoother, at: Floats, coefficients: int) -> Operators:
     """For the first so many coefficients at each query, with 0 for those that it lacks. One predictor is sorted."""
     rows, metric = rows_with_weight(smoother), smoother.bandwidth.metric
     radii = smoother.final_windows(at[0] if metric is None else at).bandwidth
-    metric = np.ones(1) if metric is None else metric
+    terms = smoother.model.terms(len(at))
+    terms, metric = (terms, np.ones(1)) if metric is None else (terms.determined_by(rows.x, metric), metric)
     k = cast(Nearest, smoother.bandwidth).k
 
     def of_block(part: slice) -> Operators:
         asked = Windows(at, radii)[part]
         near = candidates(rows.x, asked.at, k)
         points = Points(*(np.ascontiguousarray(each[:, near]) for each in (rows.x, rows.columns)))
-        return CarefulFits.of(points, asked, smoother.model, metric).operators(coefficients)
+        return CarefulFits.of(points, asked, terms, metric).operators(coefficients)
 
     count, size = at.shape[1], rows.x.shape[1]
     rows_each = min(3 * k, size) if len(at) == 1 and count >= size else size

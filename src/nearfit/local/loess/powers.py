@@ -93,7 +93,7 @@ class PlainFits(NamedTuple):
         return None if doubtful.size else cls(table, Windows(at, bandwidth), frames, sums)
 
     def operators(self, coefficients: int) -> Operators:
-        at, bandwidth, terms = self.windows.at, self.windows.bandwidth, len(self.sums.slots)
-        polynomials = polynomials_of(self.sums, powers_of_u(terms)[1], coefficients)
+        at, bandwidth, terms = self.windows.at, self.windows.bandwidth, monomials(1, len(self.sums.slots) - 1)
+        polynomials = polynomials_of(self.sums, powers_of_u(len(terms))[1], terms.of_slots[:coefficients])
         windows = at[:, None], reach(at, bandwidth, 1.0), 1 / bandwidth
-        return Operators(*windows, polynomials, self.frames[0, :, None], monomials(1, terms - 1), _ONES[:1])
+        return Operators(*windows, polynomials, self.frames[0, :, None], terms, _ONES[:1])

@@ -42,16 +42,18 @@ class VertexFits:
         return None
 
     def _carefully(self) -> _Found | None:
-        """One predictor promises more digits than this engine has, and robust passes may have to widen a window."""
+        """Not for one predictor, which promises more digits, nor where terms must be dropped or windows widened."""
         direct, metric = self.direct, self.direct.bandwidth.metric
         if metric is None or self.at.shape[1] * direct.rows.y.size > _FEW_PAIRS:
             return None
-        windows = Windows(self.at, direct.bandwidth.at(self.at))
-        fits = CarefulFits.of(rows_with_weight(direct), windows, direct.model, metric)
+        rows, terms = rows_with_weight(direct), direct.model.terms(metric.size)
+        if len(terms.determined_by(rows.x, metric)) < len(terms):
+            return None
+        fits = CarefulFits.of(rows, Windows(self.at, direct.bandwidth.at(self.at)), terms, metric)
         flags = cast(Bits, fits.sums.flags) | fits.is_empty * np.uint8(Flag.EMPTY_WINDOW)
         if direct.robustness is not None and np.count_nonzero(flags):
             return None
-        solve(fits.sums, Want.COEFFICIENTS, np.inf, np.inf, table := np.empty((len(fits.terms), flags.size)))
+        solve(fits.sums, Want.COEFFICIENTS, np.inf, np.inf, table := np.empty((len(terms), flags.size)))
         return _Found(table, flags, fits)
 
     def _by_engines(self) -> _Found:
