@@ -15,8 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 
 import nearfit as nf
-from nearfit.core.fit import collected_warnings
 from nearfit.core.partitions import Partitions
+from nearfit.core.warnings import collected_warnings
 from nearfit.local.summarised import median, summary
 from nearfit.workflows.chunked import groups as chunked_groups
 

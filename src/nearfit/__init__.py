@@ -7,9 +7,10 @@ from nearfit.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from nearfit.api import anova, compare, linear, loess, logistic, lowess, lwr, perceptron, polynomial
-    from nearfit.core.fit import Fit, Interval, NearfitWarning
+    from nearfit.core.fit import Fit, Interval
     from nearfit.core.selection import Selection
     from nearfit.core.table import Table
+    from nearfit.core.warnings import NearfitWarning
     from nearfit.local.engines.sums import Flag
     from nearfit.local.fit import LocalFit
     from nearfit.parametric.fit import GlobalFit
@@ -54,7 +55,7 @@ _HOMES = {
     "load": "workflows.saving",
     "Interval": "core.fit",
     "LocalFit": "local.fit",
-    "NearfitWarning": "core.fit",
+    "NearfitWarning": "core.warnings",
     "Selection": "core.selection",
     "SeparationError": "parametric.separation",
     "Table": "core.table",

@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nearfit import api
-from nearfit.core.fit import collected_warnings, warn
+from nearfit.core.warnings import collected_warnings, warn
 from nearfit.data.arrays import Floats
 from nearfit.data.copying import read_numbers
 from nearfit.data.words import listed

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from nearfit import api
-from nearfit.core.fit import Fit, collected_warnings
+from nearfit.core.fit import Fit
 from nearfit.core.progress import stepping
+from nearfit.core.warnings import collected_warnings
 from nearfit.local.loess.model import MOST_PREDICTORS
 from nearfit.workflows.inputs import Inputs
 

@@ -19,8 +19,9 @@ from nearfit.cli.results import Layout, as_list, grid, numbers_at
 from nearfit.cli.tables import Conventions, Role, open_table
 from nearfit.cli.wording import in_options
 from nearfit.core.files import STANDARD_OUTPUT, replacing
-from nearfit.core.fit import Fit, collected_warnings
+from nearfit.core.fit import Fit
 from nearfit.core.partitions import Blocks
+from nearfit.core.warnings import collected_warnings
 from nearfit.data.columns import Column, read_column
 from nearfit.data.copying import read_numbers
 from nearfit.data.formula import parse

@@ -7,9 +7,9 @@ import numpy as np
 
 from nearfit import api
 from nearfit.compat.skmisc_options import finite_copy, listing, loess_control, loess_inputs, loess_model
-from nearfit.core.fit import warn
 from nearfit.core.lazy import lazy
 from nearfit.core.quantiles import critical_value
+from nearfit.core.warnings import warn
 from nearfit.data.arrays import Floats
 from nearfit.data.options import positive_number
 from nearfit.local.loess.model import LoessFit

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from nearfit.core.fit import collected_warnings
 from nearfit.core.progress import progress
 from nearfit.core.threads import blocks, on_one_thread
+from nearfit.core.warnings import collected_warnings
 
 Delayed = Any
 _MERGED_AT_ONCE = 8

@@ -9,11 +9,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from nearfit.core.fit import Fit, Interval, read_only, warn
+from nearfit.core.fit import Fit, Interval, read_only
 from nearfit.core.lazy import lazy
 from nearfit.core.pointwise import pointwise
 from nearfit.core.quantiles import critical_value
 from nearfit.core.threads import blocks, in_parallel
+from nearfit.core.warnings import warn
 from nearfit.data.arrays import Bits, Floats, Mask
 from nearfit.data.sample import Sample
 from nearfit.data.words import count

@@ -6,10 +6,10 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from nearfit.core.fit import warn
 from nearfit.core.jit import kernel
 from nearfit.core.lazy import lazy
 from nearfit.core.pointwise import pointwise
+from nearfit.core.warnings import warn
 from nearfit.data.arrays import Bits, Floats, Mask
 from nearfit.data.axis import Axis
 from nearfit.data.options import is_auto, one_of, positive_number, whole_number

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 
 from nearfit.core.families import Family, left_out_eta, saturated, terms_at
-from nearfit.core.fit import read_only, warn
+from nearfit.core.fit import read_only
 from nearfit.core.lazy import lazy
 from nearfit.core.newton import ACCEPTED, BEST, STEP, start_search
 from nearfit.core.progress import stepping
 from nearfit.core.quantiles import student
 from nearfit.core.selection import Score, Selection, halfway, select
 from nearfit.core.table import Table
+from nearfit.core.warnings import warn
 from nearfit.data.arrays import Floats
 from nearfit.data.options import is_auto, one_of, positive_number, true_or_false, whole_number
 from nearfit.data.outcomes import event

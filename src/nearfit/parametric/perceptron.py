@@ -13,7 +13,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from nearfit.core.families import Family
-from nearfit.core.fit import Fit, read_only, warn
+from nearfit.core.fit import Fit, read_only
 from nearfit.core.jit import helper, kernel
 from nearfit.core.lanes import (
     Lanes,
@@ -29,6 +29,7 @@ from nearfit.core.lanes import (
 from nearfit.core.lazy import lazy
 from nearfit.core.progress import stepping
 from nearfit.core.threads import blocks, in_parallel
+from nearfit.core.warnings import warn
 from nearfit.data.arrays import Floats, Indices
 from nearfit.data.copying import Each
 from nearfit.data.options import positive_number, true_or_false, whole_number

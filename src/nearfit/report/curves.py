@@ -7,7 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from nearfit.core.families import terms_at
-from nearfit.core.fit import Fit, collected_warnings
+from nearfit.core.fit import Fit
+from nearfit.core.warnings import collected_warnings
 from nearfit.data.arrays import Floats
 from nearfit.data.axis import Axis
 from nearfit.data.sample import Coordinates, Sample

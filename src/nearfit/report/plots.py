@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from nearfit.core.fit import Fit, collected_warnings, warn
+from nearfit.core.fit import Fit
+from nearfit.core.warnings import collected_warnings, warn
 from nearfit.data.options import one_of
 from nearfit.local.fit import LocalFit
 from nearfit.parametric.least_squares import LinearFit, PolynomialFit, polynomial

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from nearfit.core.families import Family, terms_at
-from nearfit.core.fit import Interval, Summary, collected_warnings, read_only
+from nearfit.core.fit import Interval, Summary, read_only
 from nearfit.core.intake import read
 from nearfit.core.lazy import fields_only, lazy
 from nearfit.core.partitions import is_lazy
+from nearfit.core.warnings import collected_warnings
 from nearfit.data.arrays import Floats
 from nearfit.data.axis import Axis
 from nearfit.data.columns import read_column

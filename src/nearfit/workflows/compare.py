@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from nearfit.core.families import Family, left_out_eta, link, saturated, terms_at
-from nearfit.core.fit import Fit, collected_warnings
+from nearfit.core.fit import Fit
 from nearfit.core.progress import stepping
 from nearfit.core.table import Table
 from nearfit.core.validation import block_length, describe_folds, folds
+from nearfit.core.warnings import collected_warnings
 from nearfit.data.arrays import Floats, Indices
 from nearfit.data.sample import Coordinates, Sample
 from nearfit.local.fit import LocalFit

@@ -6,11 +6,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from nearfit.core.fit import Fit, Interval, Summary, collected_warnings, read_only, warn
+from nearfit.core.fit import Fit, Interval, Summary, read_only
 from nearfit.core.lazy import fields_only, lazy
 from nearfit.core.pointwise import OWN_WEIGHTS, pointwise
 from nearfit.core.progress import progress
 from nearfit.core.threads import in_turns
+from nearfit.core.warnings import collected_warnings, warn
 from nearfit.data.arrays import Floats, Indices
 from nearfit.data.columns import Column
 from nearfit.data.copying import Missing, read_numbers

@@ -8,8 +8,9 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from nearfit.core.fit import Fit, calling_frame
+from nearfit.core.fit import Fit
 from nearfit.core.intake import read
+from nearfit.core.warnings import calling_frame
 from nearfit.data.arrays import Indices
 from nearfit.data.axis import SMALL_INTEGERS, Axis
 from nearfit.data.columns import Column, read_column, read_columns

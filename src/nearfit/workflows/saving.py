@@ -14,9 +14,10 @@ from typing import Any, cast
 import numpy as np
 
 from nearfit.core.files import replacing
-from nearfit.core.fit import Fit, collected_warnings, read_only
+from nearfit.core.fit import Fit, read_only
 from nearfit.core.monomials import Monomial
 from nearfit.core.selection import Selection
+from nearfit.core.warnings import collected_warnings
 from nearfit.data.axis import Axis
 from nearfit.data.copying import Missing, limits_of
 from nearfit.data.formula import Formula, Parsed

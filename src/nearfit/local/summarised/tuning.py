@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nearfit.core.fit import warn
 from nearfit.core.selection import Selection
+from nearfit.core.warnings import warn
 from nearfit.data.arrays import Floats
 from nearfit.data.sample import Sample
 from nearfit.data.scale import spread

@@ -11,7 +11,8 @@ from string import Template
 from typing import Any
 
 from nearfit.core.files import replacing
-from nearfit.core.fit import Fit, collected_warnings
+from nearfit.core.fit import Fit
+from nearfit.core.warnings import collected_warnings
 from nearfit.report.page import sections
 from nearfit.report.page.scene import scenes_of
 from nearfit.report.words import Band
