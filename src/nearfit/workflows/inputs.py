@@ -97,8 +97,17 @@ class Terms(NamedTuple):
         return response_of(self.parsed, [column.part(rows) for column in columns], self.context)
 
 
+class Given:
+    """What a public function was given, in memory or in chunks."""
+
+    formula: Terms | None
+
+    def intercept(self, asked: Any) -> Any:
+        return asked if self.formula is None or self.formula.parsed.has_intercept else False
+
+
 @dataclass(frozen=True)
-class Inputs:
+class Inputs(Given):
     x: Any
     y: Any
     weights: Any
@@ -129,9 +138,6 @@ class Inputs:
             by = pick(table, names, "always") if (names := keys_named(by)) else read_columns(by, "group", "always")
         response = terms.response(table)
         return cls(terms.predictors(table), response, weights, missing, by, terms)
-
-    def intercept(self, asked: Any) -> Any:
-        return asked if self.formula is None or self.formula.parsed.has_intercept else False
 
     def in_columns(self, outcome: Outcome) -> "Inputs":
         """With x as a list of columns, and y and the weights as one each, so that rows can be taken."""

@@ -13,7 +13,7 @@ from nearfit.data.frames import named_columns, pick
 from nearfit.data.options import one_of
 from nearfit.data.sample import Sample
 from nearfit.workflows.chunked.chunks import chunked_sample
-from nearfit.workflows.inputs import Inputs, Model, Terms, keys_named
+from nearfit.workflows.inputs import Given, Inputs, Model, Terms, keys_named
 
 
 def _check_response(terms: Terms, table: Any, y: np.ndarray) -> None:
@@ -29,9 +29,9 @@ def _check_response(terms: Terms, table: Any, y: np.ndarray) -> None:
 
 
 @dataclass(frozen=True)
-class ChunkedInputs:
+class ChunkedInputs(Given):
     partitions: Partitions  # of `Inputs`
-    terms: Terms | None
+    formula: Terms | None
     is_grouped: bool
     at_a_glance: bool = False  # for a model that surveys the chunks in its own first pass
 
@@ -58,9 +58,6 @@ class ChunkedInputs:
 
         pieces = Partitions.of(table, None if weights_name else weights, None if by_names else by)
         return cls(pieces.then(read), terms, by is not None)
-
-    def intercept(self, asked: Any) -> Any:
-        return asked if self.terms is None or self.terms.parsed.has_intercept else False
 
     def fit(self, model: Callable[[Sample], Model], outcome: Any = "gaussian") -> Model:
         """As `Inputs.fit`."""
