@@ -12,6 +12,7 @@ import numpy as np
 
 from nearfit.core.families import Family
 from nearfit.core.lazy import fields_only, lazy
+from nearfit.core.partitions import is_lazy
 from nearfit.core.selection import Selection
 from nearfit.data.arrays import Floats
 from nearfit.data.options import one_of, positive_number
@@ -22,7 +23,7 @@ KINDS = "confidence", "prediction", "simultaneous"
 
 
 def read_only(values: np.ndarray) -> np.ndarray:
-    if hasattr(values, "__dask_graph__"):
+    if is_lazy(values):
         return values
     view = values.view()
     view.flags.writeable = False
@@ -31,10 +32,16 @@ def read_only(values: np.ndarray) -> np.ndarray:
 
 def classes_of(predicted: Any, labels: np.ndarray) -> np.ndarray:
     """The second label where the prediction is at least ½, otherwise the first, and None where there is none."""
-    if hasattr(predicted, "map_blocks"):
+    if is_lazy(predicted):
         return cast(np.ndarray, predicted.map_blocks(functools.partial(classes_of, labels=labels), meta=labels[:0]))
     chosen = labels[(predicted >= 0.5).astype(np.intp)]
     return np.where(unknown, np.array(None), chosen) if (unknown := np.isnan(predicted)).any() else chosen
+
+
+def _briefly(setting: Any) -> str:
+    if isinstance(setting, tuple):
+        return f"({', '.join(format(each, '.4g') for each in setting)})"
+    return f"{setting:.4g}" if isinstance(setting, float) else repr(setting)
 
 
 class Summary(str):
@@ -70,7 +77,7 @@ class Fit(ABC):
         """Without its rows, a fit could not compute its statistics again."""
         if not self.sample.discarded:
             return fields_only(self)
-        return {name: value for name, value in vars(self).items() if not hasattr(value, "__dask_graph__")}
+        return {name: value for name, value in vars(self).items() if not is_lazy(value)}
 
     @property
     def _is_chunked(self) -> bool:
@@ -188,14 +195,7 @@ class Fit(ABC):
         save(self, path)
 
     def __repr__(self) -> str:
-        settings = ", ".join(
-            f"{name}={value:.4g}"
-            if isinstance(value, float)
-            else f"{name}=({', '.join(format(each, '.4g') for each in value)})"
-            if isinstance(value, tuple)
-            else f"{name}={value!r}"
-            for name, value in self.settings.items()
-        )
+        settings = ", ".join(f"{name}={_briefly(value)}" for name, value in self.settings.items())
         return f"<{self.name} fit of {self.sample.described}, {count(self.sample.rows, 'row')}: {settings}>"
 
     def _repr_html_(self) -> str:

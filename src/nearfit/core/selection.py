@@ -41,22 +41,17 @@ class Selection:
     @property
     def at_end(self) -> Literal["smallest", "largest"] | None:
         """Which end of the search range the choice lies at, if any."""
-        return (
-            "largest"
-            if self.chosen == self.candidates[-1]
-            else "smallest"
-            if self.chosen == self.candidates[0]
-            else None
-        )
+        if self.chosen == self.candidates[-1]:
+            return "largest"
+        return "smallest" if self.chosen == self.candidates[0] else None
 
     def __repr__(self) -> str:
         rows = zip(self.candidates, self.trace, self.training_error, self.validation_error, strict=True)
         lines = [
             "".join(f"{cell:>12.5g}" for cell in row) + "  <- chosen" * bool(row[0] == self.chosen) for row in rows
         ]
-        return "\n".join(
-            ["".join(f"{name:>12}" for name in (self.parameter, "trace", "training", "validation")), *lines]
-        )
+        header = "".join(f"{name:>12}" for name in (self.parameter, "trace", "training", "validation"))
+        return "\n".join([header, *lines])
 
 
 def _choose(scores: list[Score], lean: float, simplest: int) -> int:

@@ -149,8 +149,13 @@ class Inference:
             return self._at_points
         return smoother.at(queries, Want.VARIANCES).table
 
+    @property
+    def _classical(self) -> Smoother:
+        """That whose variances hold if every row of the data has even noise."""
+        return self._even
+
     def classical(self, queries: Floats) -> Errors:
-        value, _, variance, _ = self._variances(self._even, queries)
+        value, _, variance, _ = self._variances(self._classical, queries)
         return Errors(value, self.sigma * np.sqrt(variance), self.freedom)
 
     def _nearby(self, values: Floats, rows_each_side: float) -> Floats:
@@ -173,18 +178,19 @@ class Inference:
         """About how many rows a window has on each side."""
         return self._size / max(float(self._leverage.sum()), 1) / 2
 
+    def _robust_factor(self, weights: Floats, slopes: Floats, rows_each_side: float) -> Floats:
+        """An M-estimate's variance divides by the mean of the `slopes` w·ψ', where ℓ has divided by that of w·ψ/e."""
+        kept, slope = (self._nearby(each, rows_each_side) for each in (weights, slopes))
+        return np.asarray((kept / np.maximum(slope, kept / 3 + 1e-300)) ** 2)
+
     @lazy
     def _uneven(self) -> Smoother:
         squares = elementwise(lambda w, e: w * e**2, self._prior, self._residuals)
         column = self._local_variance(squares, self._even_weights, POOL)
         column *= self._even_column
         if (robustness := self.smoother.robustness) is not None:
-            # An M-estimate's variance divides by the mean of ψ', where ℓ has divided by that of ψ/e.
-            slope = slope_of_influence(robustness)
-            kept, slopes = (
-                self._nearby(self._prior * each, max(self._window, WIDE_POOL)) for each in (robustness, slope)
-            )
-            column *= (kept / np.maximum(slopes, kept / 3 + 1e-300)) ** 2
+            slopes = self._prior * slope_of_influence(robustness)
+            column *= self._robust_factor(self._weights, slopes, max(self._window, WIDE_POOL))
         return self._with_noise(column)
 
     def _absorbed(self, inflation: float) -> tuple[float, float]:

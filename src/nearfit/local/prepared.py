@@ -21,6 +21,11 @@ _WORTH_A_GRID = 20_000  # rows
 _FARTHEST = 1e40  # scales from zero; the squares of cubic terms stay in range
 
 
+def relative_weights(sample: Sample, unit: float) -> Floats | None:
+    """Those of the sample in a `unit` near the largest, and never so small that their squares underflow."""
+    return None if sample.weights is None else np.maximum(sample.weights / unit, 1e-100)
+
+
 @dataclass(frozen=True, eq=False)
 class Prepared:
     """Of one predictor."""
@@ -69,8 +74,7 @@ class Prepared:
 
     @property
     def _weights(self) -> Floats | None:
-        given = self.sample.weights
-        return None if given is None else np.maximum(given / self.weight_unit, 1e-100)  # squares must not underflow
+        return relative_weights(self.sample, self.weight_unit)
 
     @lazy
     def rows(self) -> Rows:

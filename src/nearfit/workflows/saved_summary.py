@@ -7,10 +7,10 @@ import numpy as np
 from nearfit.data.options import positive_number, whole_number
 from nearfit.data.sample import Sample
 from nearfit.local.robust import MOST_PASSES
-from nearfit.local.summarised.bins import Bins, Boxes, Moments
+from nearfit.local.summarised.bins import Bins, Moments
 from nearfit.local.summarised.fit import SummarisedFit
 from nearfit.local.summarised.inference import Robust
-from nearfit.local.summarised.summary import BIN, Plan, Summary, Units
+from nearfit.local.summarised.summary import Plan, Summary, Units
 from nearfit.workflows.members import finite, floats, listing, number
 
 Record = dict[str, Any]
@@ -36,16 +36,13 @@ def _read_bins(record: Record, plan: Plan, sample: Sample) -> Bins:
     count = finite(totals, 1 if len(totals) == 1 else 1 + len(Robust._fields), totals.shape[-1]).shape[1]
 
     def read(each: Record) -> Moments:
-        return Moments(
-            finite(each["weight"], count),
-            finite(each["mean"], width, count),
-            floats(each["scatter"], width, width, count),
-        )
+        weight, mean = finite(each["weight"], count), finite(each["mean"], width, count)
+        return Moments(weight, mean, floats(each["scatter"], width, width, count))
 
     moments = tuple(listing(record["moments"], read))
     if not 0 < len(moments) <= 2 or min(totals[0].min(), *(each.weight.min() for each in moments)) <= 0:
         raise ValueError("a bin has no rows")
-    return Bins(Boxes(BIN[plan.tau.size] * plan.tau), plan.units.y, np.array(sample.limits), totals, moments)
+    return Bins(plan.boxes, plan.units.y, np.array(sample.limits), totals, moments)
 
 
 def read_summarised(record: Record, settings: Record, sample: Sample) -> SummarisedFit:

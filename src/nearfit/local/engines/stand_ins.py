@@ -21,18 +21,24 @@ from nearfit.local.engines.matrices import product
 from nearfit.local.engines.sums import Points
 from nearfit.local.ordering import Scatter
 
-_SIDE = 2.0  # bandwidths
+SIDE = 2.0  # bandwidths
 _ERROR = 1e-8  # of the kernel's interpolation, before any spare nodes
-_CROWD = 64  # rows
+GAIN = 2  # a cell keeps its points unless they are this many times as many as their stand-ins
+_FEW = 32  # stand-ins; a cell with too few points to gain by so many is not looked at
 _PIECE = 2048  # rows whose polynomials fit the cache
 _ROUNDING = 2e-14
 
 
+def nodes_across(bandwidths: float) -> int:
+    """How many interpolate a Gaussian on a stretch so long."""
+    errors = {count: 2 * (bandwidths / 4) ** count / math.sqrt(math.factorial(count)) for count in range(4, 16)}
+    return next((count for count, error in errors.items() if error < _ERROR), 16)
+
+
 def _nodes(distinct: Floats, bandwidth: float, spare: int) -> Floats:
-    """Enough along one axis of a cell to interpolate a Gaussian, and some to spare."""
+    """Enough along one axis of a cell, and some to spare."""
     half = (distinct[-1] - distinct[0]) / 2
-    errors = {count: 2 * (half / bandwidth / 2) ** count / math.sqrt(math.factorial(count)) for count in range(4, 16)}
-    count = spare + next((count for count, error in errors.items() if error < _ERROR), 16)
+    count = spare + nodes_across(2 * half / bandwidth)
     nodes = np.unique(distinct[0] + half * (1 + chebyshev.chebpts1(count)))
     return distinct if distinct.size <= count or nodes.size < count else nodes
 
@@ -109,10 +115,10 @@ class Cell(NamedTuple):
 class Crowds:
     """Some points [predictor, point], sorted into cells."""
 
-    def __init__(self, z: Floats, metric: Floats) -> None:
-        self.z, self.bandwidths = z, metric**-0.5
-        by_cell = Scatter(np.floor(z / (_SIDE * self.bandwidths[:, None])), merge_ties=True)
-        crowded = by_cell.counts >= _CROWD
+    def __init__(self, z: Floats, metric: Floats, gain: int = GAIN) -> None:
+        self.z, self.bandwidths, self.gain = z, metric**-0.5, gain
+        by_cell = Scatter(np.floor(z / (SIDE * self.bandwidths[:, None])), merge_ties=True)
+        crowded = by_cell.counts >= gain * _FEW
         crowds = np.split(by_cell.rows_at(crowded), np.cumsum(by_cell.counts[crowded]))[:-1]
         self._crowds = in_parallel(self._described, crowds)
 
@@ -121,11 +127,11 @@ class Crowds:
         return members, z, [np.unique(values) for values in z]
 
     def cells(self, spare: int) -> list[Cell]:
-        """Those whose stand-ins are far fewer than their points. `spare` nodes on each axis allow for the terms."""
+        """Those with `gain` points for each stand-in, or more. `spare` nodes on each axis allow for the terms."""
         cells = []
         for members, z, distinct in self._crowds:
             nodes = [_nodes(*each, spare) for each in zip(distinct, self.bandwidths, strict=True)]
-            if 2 * math.prod(map(len, nodes)) <= members.size:
+            if self.gain * math.prod(map(len, nodes)) <= members.size:
                 cells.append(Cell(members, z, nodes, list(map(operator.is_, nodes, distinct))))
         return cells
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from nearfit.core.lazy import lazy
 from nearfit.core.threads import in_parallel
-from nearfit.data.arrays import Floats
+from nearfit.data.arrays import Floats, Mask
 from nearfit.data.scale import subsample
 from nearfit.local.bandwidth import Bandwidth
 from nearfit.local.engines.lattice import Lattice, Mesh, Placed
@@ -24,6 +24,12 @@ _CROWDED = 1 / 16  # rows for each node of a block, with fewer of which the dire
 _DISTANT = 7.0  # bandwidths
 
 _SPARE = 3  # nodes on each axis by which the stand-ins that answer outnumber those that check them
+
+
+def disagree(fine: Job | Estimates, coarse: Job | Estimates, allowed: Floats) -> Mask:
+    """Where two sets of stand-ins give other flags, or differ by more than is `allowed` in the table's first lines."""
+    gaps = np.abs(fine.table - coarse.table)[: len(allowed)]
+    return np.asarray(~(gaps <= allowed).all(axis=0) | (fine.flags != coarse.flags))
 
 
 class ScatteredEstimator(DirectEstimator):
@@ -170,8 +176,12 @@ class ScatteredEstimator(DirectEstimator):
         allowed = 500 * self.accuracy * np.abs(job.table)
         if job.want is Want.COEFFICIENTS:
             allowed += self.tolerance * job.terms.of(np.sqrt(self.metric)[:, None])
-        allowed[0] = self.tolerance + RELATIVE * np.abs(job.table[0])
+        allowed[0] = self.allowed_in(job.table[0])
         return allowed
+
+    def allowed_in(self, values: Floats) -> Floats:
+        """The error in some values of the fit."""
+        return self.tolerance + RELATIVE * np.abs(values)
 
     def _condensed(self, degree: int, spare: int) -> DirectEstimator:
         squared = len(self.live.columns) > 2  # variances need K², which is narrower
@@ -187,5 +197,4 @@ class ScatteredEstimator(DirectEstimator):
         for each, spare in (fine, _SPARE), (coarse, 0):
             self._condensed(job.terms.degree, spare).answer(each)
         job.table[:, queries], job.flags[queries] = fine.table, fine.flags
-        agree = (np.abs(fine.table - coarse.table) <= self._allowed(fine)).all(axis=0) & (fine.flags == coarse.flags)
-        job.doubtful[queries] = ~agree
+        job.doubtful[queries] = disagree(fine, coarse, self._allowed(fine))

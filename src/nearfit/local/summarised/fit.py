@@ -7,7 +7,6 @@ import numpy as np
 
 from nearfit.core.fit import read_only
 from nearfit.core.lazy import fields_only, lazy
-from nearfit.core.selection import Selection
 from nearfit.data.arrays import Bits, Floats, Indices
 from nearfit.data.copying import limits_of
 from nearfit.data.sample import Coordinates, Sample
@@ -18,9 +17,9 @@ from nearfit.local.inference import Inference
 from nearfit.local.models import LwrFit, LwrSurfaceFit
 from nearfit.local.prepared import Prepared, Several
 from nearfit.local.robust import weighed
-from nearfit.local.several.estimator import ScatteredEstimator
+from nearfit.local.several.estimator import ScatteredEstimator, disagree
 from nearfit.local.smoother import Rows, Smoother, default_neighbors, width
-from nearfit.local.solve import RELATIVE, Want
+from nearfit.local.solve import Want
 from nearfit.local.study import Study
 from nearfit.local.summarised.bins import Bins
 from nearfit.local.summarised.inference import BinInference, Robust
@@ -34,9 +33,8 @@ _GAUSSIAN = KERNELS["gaussian"]
 def as_rows(sample: Sample, bins: Bins, weight_unit: float) -> Sample:
     """Each bin as one row."""
     x, y, weights = bins.x, bins.plain.mean[-1].copy(), bins.plain.weight * weight_unit
-    return Sample(
-        x, y, weights, sample.axes, sample.response, "raise", x[:, :0], y[:0], limits_of(bins.limits), y.size, None
-    )
+    idle, limits = (x[:, :0], y[:0]), limits_of(bins.limits)
+    return Sample(x, y, weights, sample.axes, sample.response, "raise", *idle, limits, y.size, None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,16 +48,13 @@ class SummarisedFit(LwrFit):
         return fields_only(self) | {"_last_pass": None}
 
     @staticmethod
-    def of(sample: Sample, summary: Summary, robust: int, selection: Selection | None = None) -> "SummarisedFit":
+    def of(sample: Sample, summary: Summary, robust: int) -> "SummarisedFit":
         plan = summary.plan
         bins, model = as_rows(sample, summary.bins, plan.units.weight), Polynomial(_GAUSSIAN, plan.degree)
+        shared = sample, None, robust, model
         if plan.tau.size == 1:
-            return SummarisedFit(
-                sample, selection, robust, model, Prepared(bins), float(plan.tau[0]), plan.neighbors, summary
-            )
-        return SummarisedSurfaceFit(
-            sample, selection, robust, model, Several(bins), plan.tau.copy(), plan.neighbors, summary
-        )
+            return SummarisedFit(*shared, Prepared(bins), float(plan.tau[0]), plan.neighbors, summary)
+        return SummarisedSurfaceFit(*shared, Several(bins), plan.tau.copy(), plan.neighbors, summary)
 
     # Values
 
@@ -81,9 +76,8 @@ class SummarisedFit(LwrFit):
     @lazy
     def _estimator(self) -> Estimator:
         summary = self._summary
-        return Estimator(
-            Points(summary.x[0], summary.columns, summary.grain, summary.magnitudes), summary.plan.units.spread
-        )
+        points = Points(summary.x[0], summary.columns, summary.grain, summary.magnitudes)
+        return Estimator(points, summary.plan.units.spread)
 
     def _from_stand_ins(self, x: Floats, want: Want) -> tuple[Floats, Bits, Indices]:
         """Also the queries for which they will not do."""
@@ -132,9 +126,8 @@ class SummarisedFit(LwrFit):
     def _inference_of(self, model: Polynomial) -> BinInference:
         data, bins, smoother = self._data, self._summary.bins, replace(self._plain, model=model)
         ordering, sloped = data.rows.ordering, replace(model, degree=max(model.degree, 1))
-        table = ordering.to_input(
-            smoother.with_windows(self._width, sloped).at(ordering.points, Want.COEFFICIENTS).table
-        )
+        found = smoother.with_windows(self._width, sloped).at(ordering.points, Want.COEFFICIENTS)
+        table = ordering.to_input(found.table)
         slopes = data.in_own_units(table.T, sloped).T[1 : 1 + len(bins.x)]
         values = data.centre + (table[0] if model.degree else ordering.unsort(smoother.fitted()))
         # From the bins' units to the smoother's.
@@ -164,9 +157,8 @@ class SummarisedFit(LwrFit):
     def _inflation(self) -> float:
         if self._summary.bins.rows.size <= FEW_BINS:
             return 1.0
-        return self._inference.inflation(
-            self._flexible(self._inference.standardised()), self._summary.bins.are_mostly_ties
-        )
+        flexible = self._flexible(self._inference.standardised())
+        return self._inference.inflation(flexible, self._summary.bins.are_mostly_ties)
 
     def _tally(self) -> tuple[int, dict[Flag, int]]:
         """Rows are counted by the flags at the middle of their bin."""
@@ -191,10 +183,7 @@ class SummarisedSurfaceFit(SummarisedFit, LwrSurfaceFit):
     def _estimators(self) -> list[ScatteredEstimator]:
         """On the stand-ins, and on a coarser set, by which their error is measured."""
         data, summary, plan = self._data, self._summary, self._summary.plan
-        both = (
-            Points(summary.x, summary.columns),
-            plan.condensed(summary.x, summary.columns, plan.spare - 2, again=True),
-        )
+        both = Points(summary.x, summary.columns), plan.condensed(summary.x, summary.columns, plan.spare - 2, gain=1)
         points = (Points(data.coordinates(each.x), each.columns, None, summary.magnitudes) for each in both)
         return [ScatteredEstimator(each, plan.units.spread, data.accuracy, data.metric(self.tau)) for each in points]
 
@@ -207,18 +196,14 @@ class SummarisedSurfaceFit(SummarisedFit, LwrSurfaceFit):
         """Which widened windows reach a cell of the outline that was thinned."""
         lacking, window = windows.bandwidth > 1, self._width
         if lacking.any():
-            thinned, some = (
-                window.points[:, self._summary.plan.are_thinned(self._summary.outline)],
-                windows[np.flatnonzero(lacking)],
-            )
-            lacking[lacking] = (
-                thinned.size and kth_distance(thinned, some.at, 1, window.metric) - 2 < some.bandwidth / window.share
-            )
+            thinned = window.points[:, self._summary.plan.are_thinned(self._summary.outline)]
+            widened = windows[np.flatnonzero(lacking)]
+            reach = widened.bandwidth / window.share
+            lacking[lacking] = thinned.size and kth_distance(thinned, widened.at, 1, window.metric) - 2 < reach
         return lacking
 
     def _from_stand_ins(self, x: Floats, want: Want) -> tuple[Floats, Bits, Indices]:
         windows = Windows(x := np.ascontiguousarray(x), self._width.at(x))
         fine, coarse = (each.in_windows(windows, self._model, want) for each in self._estimators)
-        allowed = self._estimators[0].tolerance + RELATIVE * np.abs(fine.table[0])
-        agree = (np.abs(fine.table[0] - coarse.table[0]) <= allowed) & (fine.flags == coarse.flags)
-        return fine.table, fine.flags, np.flatnonzero(~agree | self._lack_neighbours(windows))
+        doubtful = disagree(fine, coarse, self._estimators[0].allowed_in(fine.table[:1]))
+        return fine.table, fine.flags, np.flatnonzero(doubtful | self._lack_neighbours(windows))

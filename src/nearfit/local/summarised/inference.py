@@ -9,7 +9,7 @@ import numpy as np
 from nearfit.core.lazy import lazy
 from nearfit.core.validation import neighbours_correlation
 from nearfit.data.arrays import Floats
-from nearfit.local.inference import POOL, WIDE_POOL, Errors, Inference
+from nearfit.local.inference import POOL, WIDE_POOL, Inference
 from nearfit.local.smoother import Rows, Smoother
 
 _MEDIAN_SIZE = 0.6745  # of a standard normal variable
@@ -65,10 +65,9 @@ class BinInference(Inference):
             bins *= 2
         return sums
 
-    def classical(self, queries: Floats) -> Errors:
-        even = self._with_noise(self.smoother.rows.ordering.merge(self.robust.even)) if self.robust else self._even
-        value, _, variance, _ = self._variances(even, queries)
-        return Errors(value, self.sigma * np.sqrt(variance), self.freedom)
+    @lazy
+    def _classical(self) -> Smoother:
+        return self._with_noise(self.smoother.rows.ordering.merge(self.robust.even)) if self.robust else self._even
 
     def _independent(self, rows_each_side: float) -> Floats:
         """The variance of each bin's sum of weighted residuals, if rows are independent."""
@@ -82,10 +81,8 @@ class BinInference(Inference):
 
     @lazy
     def _uneven(self) -> Smoother:
-        if not self.robust:
-            return self._with_noise(self._independent(POOL))
-        kept, slopes = (self._nearby(each, WIDE_POOL) for each in (self._prior, self.robust.slopes))
-        return self._with_noise(self._independent(POOL) * (kept / np.maximum(slopes, kept / 3)) ** 2)
+        factor = self._robust_factor(self._prior, self.robust.slopes, WIDE_POOL) if self.robust else 1.0
+        return self._with_noise(self._independent(POOL) * factor)
 
     def _absorbed(self, inflation: float) -> tuple[float, float]:
         return inflation, 1.0  # it was measured against these very residuals

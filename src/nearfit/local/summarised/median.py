@@ -40,9 +40,8 @@ class _Bracket(NamedTuple):
 
     def tally(self, bits: Indices) -> _Tally:
         inside = bits[(bits >= self.low) & (bits <= self.high)]
-        return _Tally(
-            int(np.count_nonzero(bits < self.low)), *np.unique(inside - self.low >> self.shift, return_counts=True)
-        )
+        keys, counts = np.unique((inside - self.low) >> self.shift, return_counts=True)
+        return _Tally(int(np.count_nonzero(bits < self.low)), keys, counts)
 
     def narrowed(self, tally: _Tally, rank: int, size: int) -> "_Bracket":
         place = int(np.cumsum(tally.counts).searchsorted(rank - tally.below, "right"))

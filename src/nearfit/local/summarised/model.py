@@ -41,10 +41,8 @@ def _reweighted(fit: SummarisedFit, cutoff: float, rows: Sample) -> Summary:
     robustness, y = weighed(np.abs(rows.y - fitted), cutoff), rows.y.clip(fitted - cutoff, fitted + cutoff)
     w, e = plan.units.weights(rows), (y - fitted) / fit._summary.bins.unit
     w = np.ones(y.size) if w is None else w
-    columns = np.stack(
-        Robust(w * e * e, w * robustness**2, w * slope_of_influence(robustness), 1.0 * (robustness == 0))
-    )
-    return Summary.of(plan, replace(rows, y=y), robustness, columns)
+    sums = Robust(w * e * e, w * robustness**2, w * slope_of_influence(robustness), 1.0 * (robustness == 0))
+    return Summary.of(plan, replace(rows, y=y), robustness, np.stack(sums))
 
 
 def _fitted(sample: Sample, plan: Plan, passes: int, summary: Summary | None = None) -> SummarisedFit:

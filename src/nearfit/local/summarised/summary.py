@@ -10,14 +10,15 @@ from nearfit.data.arrays import Floats, Mask
 from nearfit.data.sample import Sample
 from nearfit.data.scale import binary_unit, centre_and_spread
 from nearfit.local.engines.cells import CELL, compressed, on_finer_grids
-from nearfit.local.engines.chebyshev import exact_width
-from nearfit.local.engines.stand_ins import Crowds
+from nearfit.local.engines.chebyshev import ORDER, exact_width
+from nearfit.local.engines.stand_ins import GAIN, SIDE, Crowds, nodes_across
 from nearfit.local.engines.sums import Points
 from nearfit.local.ordering import Ordering, Scatter
+from nearfit.local.prepared import relative_weights
 from nearfit.local.summarised.bins import Bins, Boxes
 
 MOST_POINTS = 3_000_000  # stand-ins and bins
-BIN = {1: 1 / 8, 2: 1 / 2, 3: 0.7}  # bandwidths
+_BIN = {1: 1 / 8, 2: 1 / 2, 3: 0.7}  # bandwidths
 _LEAST_KEPT = 32  # on several predictors, at each end of an outline's cell
 
 
@@ -32,12 +33,8 @@ class Units(NamedTuple):
     @classmethod
     def of(cls, pilot: Sample) -> "Units":
         centre, spread = centre_and_spread(pilot.y)
-        return cls(
-            centre,
-            spread,
-            binary_unit(spread or 1.0),
-            1.0 if pilot.weights is None else binary_unit(pilot.weights.max()),
-        )
+        weight = 1.0 if pilot.weights is None else binary_unit(pilot.weights.max())
+        return cls(centre, spread, binary_unit(spread or 1.0), weight)
 
     def serve_for(self, right: "Units") -> bool:
         """Whether these, from a first glance, cost no digits that matter."""
@@ -45,7 +42,7 @@ class Units(NamedTuple):
         return abs(self.centre - right.centre) <= 100 * right.spread and all(1e-20 < each < 1e20 for each in sizes)
 
     def weights(self, rows: Sample) -> Floats | None:
-        return None if rows.weights is None else np.maximum(rows.weights / self.weight, 1e-100)
+        return relative_weights(rows, self.weight)
 
 
 class Plan(NamedTuple):
@@ -64,17 +61,26 @@ class Plan(NamedTuple):
         """Nodes on each axis of a cell, beyond those that the kernel alone needs."""
         return 2 * self.degree + 1
 
-    def condensed(self, x: Floats, columns: Floats, spare: int, again: bool = False) -> Points:
-        """Cells keep their points unless that would halve them. To condense `again`, each point is taken in halves."""
-        if again:
-            x, columns = np.tile(x, 2), np.tile(columns / 2, 2)
-        crowds = Crowds(x / self.scales, (self.scales[:, 0] / self.tau) ** 2)
+    @property
+    def boxes(self) -> Boxes:
+        return Boxes(_BIN[self.tau.size] * self.tau)
+
+    @property
+    def cells(self) -> tuple[Floats, int]:
+        """The sides of those that have stand-ins, at their widest, and about the most points that one keeps."""
+        if self.tau.size == 1:
+            return np.array([exact_width(CELL * float(self.tau[0]))]), GAIN * ORDER
+        return SIDE * self.tau, GAIN * (nodes_across(SIDE) + self.spare) ** self.tau.size
+
+    def condensed(self, x: Floats, columns: Floats, spare: int, gain: int = GAIN) -> Points:
+        """Points of several predictors, with stand-ins for those of crowded cells."""
+        crowds = Crowds(x / self.scales, (self.scales[:, 0] / self.tau) ** 2, gain)
         found = crowds.condensed(Points(crowds.z, columns), spare)
         return Points(found.x * self.scales, found.columns)
 
     def width(self, limits: Floats) -> float:
         """Of the cells of one predictor. They are halved to suit the range, so those of chunks nest."""
-        widest, (low, high) = exact_width(CELL * float(self.tau[0])), limits[0]
+        widest, (low, high) = self.cells[0].item(), limits[0]
         return math.ldexp(widest, min(math.frexp((high - low) / 64 / widest)[1] - 1, 0))
 
     def outline_cells(self, x: Floats) -> Ordering:
@@ -125,7 +131,7 @@ class Summary:
             both = np.stack([w, w * (rows.y - units.centre)])
             points, magnitudes = plan.condensed(rows.x, both, plan.spare), np.abs(both).sum(axis=1)
         positive = weights if robustness is None or weights is None else weights.clip(1e-100)
-        bins = Bins.of(rows.x, rows.y, positive, limits, Boxes(BIN[len(rows.x)] * plan.tau), units.y, columns)
+        bins = Bins.of(rows.x, rows.y, positive, limits, plan.boxes, units.y, columns)
         return cls._checked(plan, points, magnitudes, plan.outline(rows.x), bins)
 
     @classmethod
@@ -148,11 +154,9 @@ class Summary:
             np.concatenate([getattr(part, name) for part in parts], axis=-1)
             for name in ("x", "columns", "grain", "outline")
         )
-        points = (
-            on_finer_grids(x[0], columns, grain, plan.width(bins.limits))
-            if len(x) == 1
-            else plan.condensed(x, columns, plan.spare)
-        )
-        return cls._checked(
-            plan, points, np.sum([part.magnitudes for part in parts], axis=0), plan.outline(outline), bins
-        )
+        if len(x) == 1:
+            points = on_finer_grids(x[0], columns, grain, plan.width(bins.limits))
+        else:
+            points = plan.condensed(x, columns, plan.spare)
+        magnitudes = np.sum([part.magnitudes for part in parts], axis=0)
+        return cls._checked(plan, points, magnitudes, plan.outline(outline), bins)

@@ -16,12 +16,11 @@ from nearfit.local.ordering import Scatter
 from nearfit.local.running import moving_sum
 from nearfit.local.summarised.bins import Bins, Boxes
 from nearfit.local.summarised.fit import FEW_BINS, as_rows
-from nearfit.local.summarised.summary import BIN, MOST_POINTS, Plan
+from nearfit.local.summarised.summary import MOST_POINTS, Plan
 
 _IN_QUARTILES = {1: 1 << 13, 2: 32, 3: 8}  # bins between the quartiles of each predictor, at first
 _MOST_BINS = 1 << 20
 _COPIES = 16
-_NODES = 13  # on each axis of a cell, before the spare ones
 
 
 def _evened(bins: Sample, counts: Floats) -> Sample:
@@ -43,32 +42,30 @@ def _as_rows(sample: Sample, bins: Bins, weight_unit: float) -> Sample:
     most = int(np.clip(_MOST_BINS // bins.rows.size, 2, _COPIES))
     copies = np.where(bins.are_ties, np.minimum(bins.rows, most) // 2 * 2, 1).clip(1).astype(np.intp)
     rows = rows.subset(which := np.repeat(np.arange(copies.size), copies))
-    deviation = bins.unit * np.sqrt(
-        bins.plain.scatter[-1, -1].clip(0) / (bins.rows - 1).clip(1) * (copies - 1) / bins.plain.weight
-    )
+    variance = bins.plain.scatter[-1, -1].clip(0) / (bins.rows - 1).clip(1)
+    deviation = bins.unit * np.sqrt(variance * (copies - 1) / bins.plain.weight)
     y = rows.y + deviation[which] * (-1.0) ** np.arange(which.size)
     return replace(rows, y=y, weights=(weight_unit * bins.plain.weight / copies)[which])
 
 
-def _points_kept(bins: Bins, tau: Floats, spare: int) -> float:
-    """About how many the summary for these bandwidths would have."""
+def _points_kept(bins: Bins, plan: Plan) -> float:
+    """About how many the summary would have under this plan: its bins and its stand-ins."""
 
-    def in_cells(side: float, most: int) -> float:
-        cells = Scatter(np.floor(bins.x / (side * tau[:, None])), merge_ties=True)
+    def in_cells(sides: Floats, most: int) -> float:
+        cells = Scatter(np.floor(bins.x / sides[:, None]), merge_ties=True)
         distinct = cells.merge(cells.sort(np.where(bins.are_ties, 1, bins.rows)))
-        return float(np.minimum(distinct, most * np.prod((bins.sides / (side * tau)).clip(1))).sum())
+        return float(np.minimum(distinct, most * np.prod((bins.sides / sides).clip(1))).sum())
 
-    return in_cells(BIN[tau.size], 1) + (
-        in_cells(0.35, 32) if tau.size == 1 else in_cells(2, 2 * (_NODES + spare) ** tau.size)
-    )
+    return in_cells(plan.boxes.widest, 1) + in_cells(*plan.cells)
 
 
-def _for_rows(selection: Selection, bins: Bins) -> Selection:
-    """Errors among bins lack the scatter within them."""
-    if _are_split(bins):
+def _for_rows(fit: models.LwrFit, bins: Bins) -> Selection | None:
+    """The selection of a fit to the bins, whose errors lack the scatter within them."""
+    if not (selection := fit.selection) or _are_split(bins):
         return selection
     within = bins.plain.scatter[-1, -1].sum() / bins.plain.weight.sum() * bins.unit**2
-    method = "leaving out whole cells of rows" + ", with their neighbours" * ("each side" in selection.method)
+    in_blocks = len(bins.x) == 1 and fit._study.correlation.block > 0
+    method = "leaving out whole cells of rows" + ", with their neighbours" * in_blocks
     errors = {name: getattr(selection, name) + within for name in ("training_error", "validation_error")}
     return replace(selection, method=method, **errors)
 
@@ -77,9 +74,8 @@ def choose(sample: Sample, plan: Plan, y_of: Callable[[Sample], Floats]) -> tupl
     """The plan with its bandwidths and neighbours chosen, for the values `y_of` the rows."""
     assert sample.chunks
     predictors, units = len(sample.axes), plan.units
-    sides = np.array(
-        [spread(x) or high - low or 1.0 for x, (low, high) in zip(sample.chunks.random.x, sample.limits, strict=True)]
-    )
+    extents = zip(map(spread, sample.chunks.random.x), sample.limits, strict=True)
+    sides = np.array([middle or high - low or 1.0 for middle, (low, high) in extents])
     boxes = Boxes(sides / _IN_QUARTILES[predictors])
 
     def binned(rows: Sample) -> Bins:
@@ -94,8 +90,8 @@ def choose(sample: Sample, plan: Plan, y_of: Callable[[Sample], Floats]) -> tupl
             break
         boxes = Boxes(bins.sides / min(finer, 16 if predictors == 1 else 2))
     factor = 1.0
-    while _points_kept(bins, factor * tau, plan.spare) > MOST_POINTS / 2:
+    while _points_kept(bins, plan._replace(tau=factor * tau)) > MOST_POINTS / 2:
         factor *= 1.1
     if factor > 1:
         warn(f"tau is {factor:.2g} times what validation chose, as a narrower one needs too large a summary")
-    return plan._replace(tau=factor * tau, neighbors=fit.neighbors), fit.selection and _for_rows(fit.selection, bins)
+    return plan._replace(tau=factor * tau, neighbors=fit.neighbors), _for_rows(fit, bins)

@@ -11,8 +11,11 @@ import numpy as np
 from nearfit.core.families import Family, terms_at
 from nearfit.data.arrays import Floats, Indices
 from nearfit.data.sample import Coordinates
-from nearfit.local.engines.sums import Flag, compact_weight
+from nearfit.local.bandwidth import Width
+from nearfit.local.engines.sums import Flag
 from nearfit.local.fit import LocalFit
+from nearfit.local.ordering import Ordering
+from nearfit.local.smoother import Rows, Smoother
 from nearfit.report.drawing import place
 from nearfit.report.page.frame import STEPS, Side
 
@@ -26,13 +29,10 @@ def _significant(values: Floats) -> list[float]:
 
 
 def kernel_of(fit: LocalFit) -> dict[str, Any]:
-    """Its `heights` at distances from 0 to `end` bandwidths."""
-    shape = fit._model.kernel
-    distances = np.linspace(0, 1.0 if shape.compact else _GAUSSIAN_TABULATED, _KERNEL_POINTS)
-    if shape.compact:
-        heights = (distances < 1) * compact_weight(distances, shape.inner, shape.outer)
-    else:
-        heights = np.exp(-(distances**2) / 2)
+    """Its `heights` at distances from 0 to `end` bandwidths, as `weights_at` has them for rows that lie there."""
+    distances = np.linspace(0, 1.0 if fit._model.kernel.compact else _GAUSSIAN_TABULATED, _KERNEL_POINTS)
+    ruler = Rows(Ordering(distances), np.zeros(distances.size), None, 1.0)
+    heights = Smoother(ruler, Width(1.0), fit._model).weights_at(np.zeros(1))
     return {"heights": _significant(heights), "end": distances[-1]}
 
 
