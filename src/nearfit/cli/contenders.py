@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nearfit import api
+from nearfit.cli.wording import note
 from nearfit.core.fit import Fit
 from nearfit.core.progress import stepping
 from nearfit.core.warnings import collected_warnings
@@ -22,10 +23,8 @@ def _suited(data: dict[str, Any]) -> list[Contender]:
     y, predictors = sample.y, len(sample.axes)
     tried: list[Contender]
     if is_text or (y.min() < y.max() and np.all((y == y.min()) | (y == y.max()))):
-        tried, family = (
-            [(api.logistic, {"firth": "auto", "collinear": "drop"}), (api.logistic, {"ridge": "auto"})],
-            "binomial",
-        )
+        family = "binomial"
+        tried = [(api.logistic, {"firth": "auto", "collinear": "drop"}), (api.logistic, {"ridge": "auto"})]
     else:
         tried, family = [(api.linear, {"collinear": "drop"}), (api.polynomial, {"collinear": "drop"})], "gaussian"
         tried += [(api.lowess, {"span": "auto"})] if predictors == 1 else [(api.linear, {"ridge": "auto"})]
@@ -34,7 +33,7 @@ def _suited(data: dict[str, Any]) -> list[Contender]:
     return tried + [(api.loess, {"span": "auto", "family": family})] * (predictors <= MOST_PREDICTORS)
 
 
-def contenders(data: dict[str, Any], note: Callable[[str], None]) -> list[Fit]:
+def contenders(data: dict[str, Any]) -> list[Fit]:
     """Each with its flexibility chosen by validation. One that cannot be fitted is named and left out."""
     fits, problems = [], []
     for model, options in stepping("fitting", _suited(data)):

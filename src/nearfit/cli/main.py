@@ -115,16 +115,17 @@ def _cluster(
 ) -> None: ...
 
 
-def _add(own: Callable[..., Any], sets: list[Callable[..., None]], run: Callable[[Any, Any], None]) -> None:
-    """The command of the function `own`. `run` gets the job and what that function returns for its own options."""
+def _add(own: Callable[..., Any], sets: list[Callable[..., None]], run: Callable[[Any, Any, Any], None]) -> None:
+    """The command of the function `own`. `run` gets the module `job`, the shared options, and what `own` gives."""
     names = list(inspect.signature(own).parameters)
 
     @functools.wraps(own)
     def command(**options: Any) -> None:
-        from nearfit.cli.job import Job
+        from nearfit.cli import job
+        from nearfit.cli.options import Options
 
         arguments = own(**{name: options.pop(name) for name in names})
-        run(Job(**options), arguments)
+        run(job, Options(**options), arguments)
 
     parameters = [
         each for source in (sets[0], own, *sets[1:]) for each in inspect.signature(source).parameters.values()
@@ -137,24 +138,18 @@ def _add(own: Callable[..., Any], sets: list[Callable[..., None]], run: Callable
 def _model_command(settings: Callable[..., dict[str, Any]]) -> None:
     """Make a command from a function that takes a model's own options and returns the model's arguments."""
     name = settings.__name__
-    sets: list[Any] = [
-        _data,
-        _points,
-        _table,
-        _picture,
-        _keeping,
-        *[_band] * (name != "perceptron"),
-        _cluster,
-        _reading,
-    ]
-    _add(settings, sets, lambda job, arguments: job.fit(name, arguments))
+    band = [] if name == "perceptron" else [_band]
+    sets: list[Any] = [_data, _points, _table, _picture, _keeping, *band, _cluster, _reading]
+    _add(settings, sets, lambda job, options, arguments: job.fit(options, name, arguments))
 
 
 def _command(*sets: Callable[..., None]) -> Callable[[Callable[..., Any]], None]:
-    """Make a command that runs the job's method of the same name."""
-    return lambda own: _add(
-        own, [*sets, _reading], lambda job, arguments: getattr(job, own.__name__)(**arguments or {})
-    )
+    """Make a command that runs the job of the same name."""
+
+    def add(own: Callable[..., Any]) -> None:
+        _add(own, [*sets, _reading], lambda job, options, more: getattr(job, own.__name__)(options, **more or {}))
+
+    return add
 
 
 def _number_or_text(text: str) -> float | str:

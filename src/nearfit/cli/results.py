@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearfit.core.fit import Fit, classes_of
+from nearfit.data.arrays import Indices
 from nearfit.data.axis import Axis
 from nearfit.data.columns import Column, read_column
 from nearfit.data.copying import read_numbers
@@ -13,7 +14,7 @@ from nearfit.data.sample import Sample
 from nearfit.local.engines.sums import Flag
 from nearfit.local.fit import LocalFit
 from nearfit.report.words import Band
-from nearfit.workflows.groups import Groups, band_values
+from nearfit.workflows.groups import Groups, band_values, first_of, fits_of, keys_of
 
 _MOST_POINTS = 10**8
 _RESULTS = "fit", "se", "lower", "upper", "class", "flags"
@@ -42,15 +43,13 @@ def _lines(sample: Sample, size: int) -> list[np.ndarray]:
 
 def grid(fitted: Fit | Groups, size: int) -> list[Column]:
     """Every combination of evenly spaced values of the predictors, and of their levels; in each group, its own."""
-    by, first, count = (fitted.by, fitted._first, len(fitted)) if isinstance(fitted, Groups) else ((), fitted, 1)
-    axes = first.sample.source.axes
+    by, axes, count = keys_of(fitted), first_of(fitted).sample.source.axes, len(fits_of(fitted))
     if size > _MOST_POINTS / count or count * math.prod(len(axis.labels) or size for axis in axes) > _MOST_POINTS:
         raise ValueError(f"--grid {size} on each predictor would make over {_MOST_POINTS:,} points; use fewer, or --at")
 
     def mesh(label: Any, fit: Fit) -> Any:
-        return np.meshgrid(
-            *([each] for each in ([label] if len(by) == 1 else label)), *_lines(fit.sample, size), indexing="ij"
-        )
+        keys = [label] if len(by) == 1 else label
+        return np.meshgrid(*([each] for each in keys), *_lines(fit.sample, size), indexing="ij")
 
     meshes = fitted.each(mesh, list(fitted)).values() if isinstance(fitted, Groups) else [mesh((), fitted)]
     columns = (np.concatenate([each.ravel() for each in parts]) for parts in zip(*meshes, strict=True))
@@ -61,17 +60,38 @@ def grid(fitted: Fit | Groups, size: int) -> list[Column]:
     ]
 
 
-def numbers_at(fitted: Any, points: list[Column], band: Band, weights: Column | None) -> list[Any]:
+def numbers_at(fitted: Any, points: list[Column] | None, band: Band, weights: Column | None) -> list[Any]:
     """The fit, se, bounds and flags. `weights` are those of the points, for a prediction band."""
+
+    def in_group(fit: Fit, some: list[Column], places: Indices) -> list[Any]:
+        return numbers_at(fit, some, band, weights and weights.part(places))
+
     if isinstance(fitted, Groups):
-        return fitted.gathered(
-            lambda fit, some, rows: numbers_at(fit, some, band, weights and weights.part(rows)), points, NO_NUMBERS
-        )
+        return fitted.gathered(in_group, points, NO_NUMBERS)
     if band.kind == "none":
         return [fitted.predict(points), *NO_NUMBERS[1:]]
     given = read_numbers(weights, "weights") if weights and band.kind == "prediction" else None
     values = band_values(fitted, points, *band, None if given is None else np.where(given > 0, given, 1.0))
     return [*values, fitted.flags(points) if isinstance(fitted, LocalFit) else 0]
+
+
+def numbers_at_rows(fitted: Any, rows: list[Column], band: Band, weights: Column | None) -> list[Any]:
+    """The same at the rows of the input. A local fit has sorted those that it counts, and has some of their sums."""
+
+    def among(places: Indices) -> tuple[list[Column], Band, Column | None]:
+        return [column.part(places) for column in rows], band, weights and weights.part(places)
+
+    if isinstance(fitted, Groups):
+        return fitted.gathered(lambda fit, _, places: numbers_at_rows(fit, *among(places)), None, NO_NUMBERS)
+    if not isinstance(fitted, LocalFit):
+        return numbers_at(fitted, rows, band, weights)
+    numbers = numbers_at(fitted, None, band, None)
+    if fitted.sample.dropped:  # a row that lacks only y has a prediction too
+        dropped = np.flatnonzero(np.isnan(numbers[0]))
+        numbers = [each.copy() for each in np.broadcast_arrays(*numbers)]
+        for column, values in zip(numbers, numbers_at(fitted, *among(dropped)), strict=True):
+            column[dropped] = values
+    return numbers
 
 
 class Layout(NamedTuple):
@@ -83,12 +103,9 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, fitted: Fit | Groups, band: Band) -> "Layout":
-        first, is_brief = fitted._first if isinstance(fitted, Groups) else fitted, band.kind == "none"
-        return cls(
-            1 if first.name == "perceptron" or is_brief else 4,
-            first.sample.labels,
-            isinstance(first, LocalFit) and not is_brief,
-        )
+        first, is_brief = first_of(fitted), band.kind == "none"
+        numbers = 1 if first.name == "perceptron" or is_brief else 4
+        return cls(numbers, first.sample.labels, isinstance(first, LocalFit) and not is_brief)
 
     def name_of(self, point: str) -> str:
         return point + "_x" * (point.lower() in _RESULTS)
@@ -100,13 +117,6 @@ class Layout(NamedTuple):
         if self.labels is not None:
             unknown, is_text = np.isnan(values[0]), self.labels.dtype == object
             classes = classes_of(np.nan_to_num(values[0]), np.arange(2) if is_text else self.labels)
-            columns.append(
-                Column("class", classes, unknown if unknown.any() else None, labels=self.labels if is_text else None)
-            )
+            absent = unknown if unknown.any() else None
+            columns.append(Column("class", classes, absent, labels=self.labels if is_text else None))
         return columns + [Column("flags", flags, flags == 0, labels=_FLAG_NAMES)] * self.has_flags
-
-
-def as_list(column: Column) -> list[Any]:
-    values = column.values if column.labels is None else column.labels[column.values]
-    values = values.astype(f"{values.dtype.kind}8[us]") if values.dtype.kind in "Mm" else values
-    return list((values if column.absent is None else np.ma.array(values, mask=column.absent)).tolist())

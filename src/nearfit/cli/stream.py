@@ -9,7 +9,7 @@ from typing import Any
 
 from nearfit.cli.output import join_tables, write_table
 from nearfit.cli.parquet import time_unit
-from nearfit.cli.results import NO_NUMBERS, Layout, numbers_at
+from nearfit.cli.results import NO_NUMBERS, Layout, numbers_at, numbers_at_rows
 from nearfit.cli.tables import Stored
 from nearfit.core.files import STANDARD_OUTPUT
 from nearfit.core.fit import Fit
@@ -74,7 +74,7 @@ def _time_units(points: Blocks) -> dict[str, str]:
 def _tables(fitted: Fit | Groups, points: Blocks, weights: Blocks | None, band: Band, layout: Layout) -> list[Delayed]:
     partitions = Partitions.of(points, weights)
     if isinstance(fitted, ChunkedGroups):  # whose fits are with their own rows
-        numbers = fitted.at_rows(lambda fit, rows: numbers_at(fit, rows.x, band, rows.weights), NO_NUMBERS)
+        numbers = fitted.at_rows(lambda fit, rows: numbers_at_rows(fit, rows.x, band, rows.weights), NO_NUMBERS)
         return partitions.each(lambda _, pieces, found: layout.table(pieces[0], found), numbers)
     return partitions.each(lambda _, pieces: layout.table(pieces[0], numbers_at(fitted, pieces[0], band, pieces[1])))
 
@@ -85,9 +85,8 @@ def write_results(
     """The tables of the partitions wait in files beside the target, as they come in any order."""
     tables = _tables(fitted, points, weights, band, layout)
     units = {layout.name_of(name): unit for name, unit in _time_units(points).items()}
-    with tempfile.TemporaryDirectory(
-        prefix=".nearfit", dir=None if target == STANDARD_OUTPUT else target.parent
-    ) as folder:
+    beside = None if target == STANDARD_OUTPUT else target.parent
+    with tempfile.TemporaryDirectory(prefix=".nearfit", dir=beside) as folder:
         files = [Path(folder, f"{number}{target.suffix}") for number in range(len(tables))]
         consume(tables, lambda number, columns: write_table(files[number], columns, units, header=not number))
         join_tables(target, files)

@@ -1,6 +1,7 @@
 """The library's messages, in the command's terms."""
 
 import re
+import sys
 
 _OPTIONS = {
     "with by=": "with --by",
@@ -19,3 +20,7 @@ def in_options(message: str) -> str:
     for argument, option in _OPTIONS.items():
         message = message.replace(argument, option)
     return re.sub(r'\b(collinear|solver|method|family|surface|statistics)="(\w+)"', r"--\1 \2", message)
+
+
+def note(message: str) -> None:
+    print(f"nearfit: {in_options(message)}", file=sys.stderr)

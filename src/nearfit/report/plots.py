@@ -55,12 +55,8 @@ def plot_groups(groups: Groups, ax: Axes | None) -> Any:
         return ax
     grid = panels(ax or new_axes(), min(len(groups), _MOST_PANELS))
     for panel, (label, fit) in zip(grid, groups.items(), strict=False):
-        _draw_panel(
-            fit,
-            panel,
-            group_name(label)
-            + f" (the first {grid.size} of {len(groups):,})" * (panel is grid[0] and grid.size < len(groups)),
-        )
+        remark = f" (the first {grid.size} of {len(groups):,})" * (panel is grid[0] and grid.size < len(groups))
+        _draw_panel(fit, panel, group_name(label) + remark)
     return grid
 
 
@@ -71,6 +67,11 @@ def plot(fit: Any, ax: Axes | None, kind: str, at: Any = None, band: Band | None
     for remark in remarks[:1]:
         warn(remark)
     return drawn
+
+
+def plot_whole(fitted: Fit | Groups, ax: Axes, band: Band) -> Any:
+    """The main picture of a fit, or of groups."""
+    return plot_groups(fitted, ax) if isinstance(fitted, Groups) else plot(fitted, ax, "fit", band=band)
 
 
 def _draw(fit: Any, ax: Axes | None, kind: str, at: Any, band: Band | None) -> Any:

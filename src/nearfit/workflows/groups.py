@@ -1,6 +1,6 @@
 """One fit for each group of rows."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -22,6 +22,12 @@ MOST_GROUPS = 1_000_000
 Attempt = tuple[Any, list[str]]  # the fit or the error, and any warnings
 
 
+def _narrowed(key: np.ndarray) -> np.ndarray:
+    """NumPy sorts short integers in linear time."""
+    is_short = key.dtype.kind in "iu" and key.min() >= 0 and key.max() < 2**16
+    return key.astype(np.uint16) if is_short else key
+
+
 def split(columns: list[Column], missing: Missing) -> dict[Any, Indices]:
     """The rows of each label, or of each tuple of labels, in ascending order of the labels."""
     absent = np.zeros(columns[0].values.size, np.bool_)
@@ -37,13 +43,7 @@ def split(columns: list[Column], missing: Missing) -> dict[Any, Indices]:
     if not present.size:
         return {}
     keys = [column.values[present] for column in columns]
-    # NumPy sorts short integers in linear time.
-    narrow = [
-        each.astype(np.uint16)
-        if each.dtype.kind in "iu" and each.min(initial=0) >= 0 and each.max(initial=0) < 2**16
-        else each
-        for each in keys
-    ]
+    narrow = [*map(_narrowed, keys)]
     order = np.lexsort(narrow[::-1])
     changes = np.any([each[1:] != each[:-1] for each in (key[order] for key in narrow)], axis=0)
     starts = np.flatnonzero(np.append(True, changes))
@@ -181,9 +181,7 @@ class Groups(Mapping[Any, Fit]):
     @pointwise
     def predict(self, new: Any = None) -> Floats:
         """At each row of a table that has the predictors and the group."""
-        return self.gathered(
-            lambda fit, points, _: [fit.fitted if points is None else fit.predict(points)], new, [np.nan]
-        )[0]
+        return self.gathered(lambda fit, points, _: [fit.predict(points)], new, [np.nan])[0]
 
     @pointwise
     def classify(self, new: Any = None) -> np.ndarray:
@@ -200,7 +198,6 @@ class Groups(Mapping[Any, Fit]):
         weights: Any = None,
     ) -> Interval:
         """As `predict`, with each group's band. It is NaN in a group whose rows leave no degrees of freedom."""
-
         if new is None and self._rows is None and np.size(weights) > 1:
             raise ValueError(OWN_WEIGHTS)
         given = None if weights is None else read_numbers(weights, "weights")
@@ -238,6 +235,20 @@ class Groups(Mapping[Any, Fit]):
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+
+def first_of(fitted: Fit | Groups) -> Fit:
+    """One that shows the model and the columns of all."""
+    return fitted._first if isinstance(fitted, Groups) else fitted
+
+
+def fits_of(fitted: Fit | Groups) -> Collection[Fit]:
+    return fitted.values() if isinstance(fitted, Groups) else [fitted]
+
+
+def keys_of(fitted: Fit | Groups) -> tuple[str, ...]:
+    """The columns that say which group a row is in."""
+    return fitted.by if isinstance(fitted, Groups) else ()
 
 
 def attempt(make: Callable[[], Fit]) -> Attempt:

@@ -12,16 +12,14 @@ from matplotlib.figure import Figure
 from nearfit.core.fit import Fit
 from nearfit.data.outcomes import event
 from nearfit.data.words import count
-from nearfit.local.fit import LocalFit
 from nearfit.local.summarised.fit import SummarisedFit
 from nearfit.parametric.least_squares import LinearFit
-from nearfit.report.global_summary import global_lines, global_tables
-from nearfit.report.local_summary import local_lines
+from nearfit.report.global_summary import global_tables
 from nearfit.report.page.scene import Scene, domain_of
-from nearfit.report.plots import dimensions_of, plot, plot_groups
-from nearfit.report.summary import facts_of, summarise_groups
-from nearfit.report.words import Band, references_line
-from nearfit.workflows.groups import Groups
+from nearfit.report.plots import dimensions_of, plot, plot_whole
+from nearfit.report.summary import facts_of, model_lines, summarise_groups
+from nearfit.report.words import Band
+from nearfit.workflows.groups import Groups, first_of, fits_of
 
 _SMALL, _DOTS_AN_INCH = (5.6, 3.6), 160
 _MOST_TO_REFIT = 20_000  # rows, for the learning curve
@@ -40,18 +38,14 @@ _CAPTIONS = {
 }
 
 
-def _first(fitted: Fit | Groups) -> Fit:
-    return fitted._first if isinstance(fitted, Groups) else fitted
-
-
 def title(fitted: Fit | Groups) -> str:
     by = f", by {', '.join(fitted.by)}" if isinstance(fitted, Groups) else ""
-    return _first(fitted).sample.described + by
+    return first_of(fitted).sample.described + by
 
 
 def subtitle(fitted: Fit | Groups) -> str:
-    samples = [fit.sample for fit in (fitted.values() if isinstance(fitted, Groups) else [fitted])]
-    parts = [f"{_first(fitted).name} fit of {count(sum(sample.rows for sample in samples), 'row')}"]
+    samples = [fit.sample for fit in fits_of(fitted)]
+    parts = [f"{first_of(fitted).name} fit of {count(sum(sample.rows for sample in samples), 'row')}"]
     if isinstance(fitted, Groups):
         parts[0] += f" in {count(len(fitted), 'group')}"
         parts += [f"{count(len(fitted.failed), 'group')} failed"] * bool(fitted.failed)
@@ -64,7 +58,7 @@ def subtitle(fitted: Fit | Groups) -> str:
 def disclosure(fitted: Fit | Groups) -> str:
     if isinstance(fitted, SummarisedFit):
         return "Its charts hold the means of cells of rows. Where the data are sparse, a cell is a single row."
-    if _first(fitted).sample.discarded:
+    if first_of(fitted).sample.discarded:
         return "It holds the model and the range of each predictor, but no rows of the data."
     return "Its charts hold individual rows of the data: share it as you would share them."
 
@@ -85,21 +79,16 @@ def _scrolling(content: str) -> str:
 
 def overview(fitted: Fit | Groups, band: Band, is_interactive: bool) -> str:
     """The picture of the fit. Where the script draws the same, it serves only readers that run no scripts."""
-
-    def draw(ax: Axes) -> Any:
-        return plot_groups(fitted, ax) if isinstance(fitted, Groups) else plot(fitted, ax, "fit", band=band)
-
-    first, is_grouped = _first(fitted), isinstance(fitted, Groups)
+    first, is_grouped = first_of(fitted), isinstance(fitted, Groups)
     dimensions = dimensions_of(first)
     if isinstance(fitted, Groups):
         panels = 1 if dimensions == 1 else len(fitted)
     else:
         panels = 1 if dimensions <= 2 else len(first.sample.source.axes)
     size = (8, 4.4) if panels == 1 else (10, 4) if panels <= 3 else (10, 7.5)
-    image = _image(draw, f"The fit of {title(fitted)}", size)
-    section = (
-        f'<section><h2>{"All groups" if is_grouped else "The fit"}</h2><div class="overview">{image}</div></section>'
-    )
+    image = _image(lambda ax: plot_whole(fitted, ax, band), f"The fit of {title(fitted)}", size)
+    heading = "All groups" if is_grouped else "The fit"
+    section = f'<section><h2>{heading}</h2><div class="overview">{image}</div></section>'
     repeats = is_interactive and not is_grouped and domain_of(first) is first.sample.source
     return f"<noscript>{section}</noscript>" if repeats else section
 
@@ -107,12 +96,8 @@ def overview(fitted: Fit | Groups, band: Band, is_interactive: bool) -> str:
 def summary(fitted: Fit | Groups, band: Band) -> str:
     if isinstance(fitted, Groups):
         return _scrolling(f"<pre>{escape(summarise_groups(fitted))}</pre>")
-    facts, lines = facts_of(fitted, *band), {}
-    if fitted.sample.labels is not None:
-        lines["event"] = event(fitted.sample)
-    if facts["references"]:
-        lines["reference"] = references_line(facts)
-    lines |= local_lines(fitted, facts) if isinstance(fitted, LocalFit) else global_lines(fitted, facts)
+    facts = facts_of(fitted, *band)
+    lines = ({} if fitted.sample.labels is None else {"event": event(fitted.sample)}) | model_lines(fitted, facts)
     entries = "".join(
         f"<dt>{escape(label)}</dt>" * bool(label.strip()) + f"<dd>{escape(text)}</dd>" for label, text in lines.items()
     )
@@ -128,10 +113,8 @@ def _diagnostic(fit: Fit, kind: str) -> str:
 def diagnostics(fitted: Fit | Groups, scenes: list[Scene]) -> str:
     if isinstance(fitted, Groups):
         return ""
-    has_rows, on_slider = (
-        not fitted.sample.discarded,
-        [each["errors"]["parameter"] for each in scenes if each["errors"]],
-    )
+    has_rows = not fitted.sample.discarded
+    on_slider = [each["errors"]["parameter"] for each in scenes if each["errors"]]
     wanted = {
         "residuals": has_rows and fitted.name != "perceptron",
         "qq": has_rows and isinstance(fitted, LinearFit) and fitted.has_band,
