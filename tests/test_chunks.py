@@ -390,6 +390,25 @@ def test_groups(model, formula, batch, monkeypatch):
         assert fits.summary() == whole.summary()
 
 
+@pytest.mark.parametrize(
+    ("model", "formula", "options", "batch"),
+    [
+        (nf.lwr, "y ~ day", {"robust": 1}, 10**6),
+        (nf.lwr, "y ~ x + z", {}, 600),
+        (nf.loess, "y ~ x", {"span": "auto"}, 600),
+        (nf.polynomial, "y ~ x", {}, 600),
+    ],
+)
+def test_groups_choose_only_once(model, formula, options, batch, monkeypatch):
+    monkeypatch.setattr(chunked_groups, "BATCH_ROWS", batch)
+    table = FRAME[:1000]
+    fits, whole = (model(formula, each, by="k", weights="w", **options) for each in (frame(table), table))
+    expected, summaries = whole.interval(kind="prediction").upper, [fit.summary() for fit in whole.values()]
+    monkeypatch.setattr("nearfit.core.selection._choose", None)
+    assert_array_equal(fits.interval(kind="prediction").upper.compute(), expected)
+    assert [fit.summary() for fit in fits.values()] == summaries
+
+
 def test_groups_of_arrays_and_their_limits(monkeypatch, tmp_path):
     monkeypatch.setattr(chunked_groups, "BATCH_ROWS", 9000)
     k = FRAME.k.to_numpy()

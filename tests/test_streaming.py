@@ -3,10 +3,13 @@
 import io
 import json
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
+
+from nearfit.workflows.chunked import groups as chunked_groups
 
 RANDOM, ROWS = np.random.default_rng(5), 5000
 TABLE = pd.DataFrame(
@@ -66,6 +69,30 @@ def test_streamed_results(run, options, out):
     run(f"{options} data.parquet --stream --out {out}")
     pd.testing.assert_frame_equal(read(out), read(f"whole{out}"), rtol=0, atol=1e-8)
     assert not list(Path().glob(".nearfit*"))
+
+
+def test_groups_of_many_rows_are_shuffled_for_the_fits_the_facts_and_the_table(run, monkeypatch):
+    monkeypatch.setattr(chunked_groups, "BATCH_ROWS", 2000)
+    monkeypatch.setattr(chunked_groups, "regrouped", shuffles := Mock(wraps=chunked_groups.regrouped))
+    command = "lwr data.parquet -x x -y y --by site --weights w --band prediction"
+    assert run(f"{command} --stream --out parts.csv") == run(f"{command} --out whole.csv")
+    assert shuffles.call_count == 4  # the last takes the table back to the order of the input
+    pd.testing.assert_frame_equal(read("parts.csv"), read("whole.csv"), rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "lwr -x x -y y --weights w",
+        "lwr -x x -x day -y y --tau 0.5,900d --band none",
+        "lowess -x day -y y --by site --band simultaneous",
+        "loess --formula y~np.exp(x) --weights w",
+    ],
+)
+def test_the_rows_of_a_fit_get_what_they_would_as_new_points(run, options):
+    assert run(f"{options} data.parquet --out own.csv") == run(f"{options} data.csv --at data.parquet --out new.csv")
+    assert read("own.csv").fit.notna().all()
+    pd.testing.assert_frame_equal(read("own.csv"), read("new.csv"), rtol=0, atol=1e-8)
 
 
 def test_a_large_file_streams_unasked(run, monkeypatch):

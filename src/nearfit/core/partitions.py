@@ -66,6 +66,11 @@ def tasks(work: Callable[..., Any]) -> Callable[..., Delayed]:
     return lambda *arguments: delayed(_run, name="nearfit")(shared, *arguments)
 
 
+def parcel(value: Any) -> Delayed:
+    """A value for one task, which Dask neither searches for keys nor hashes."""
+    return tasks(lambda: value)()
+
+
 def _together(*pieces: Any) -> tuple[Any, ...]:
     return pieces
 

@@ -212,6 +212,12 @@ def without_rows(fit: Fit) -> Fit:
     return bare
 
 
+def local_fit(model: str, settings: Record, selection: Selection | None, sample: Sample) -> LocalFit:
+    """One that was made before, from what a file would hold. Nothing is chosen again, and no warning is repeated."""
+    with collected_warnings():
+        return replace(_LOCAL[model](sample, **settings), selection=selection)
+
+
 def _read_perceptron(record: Record, sample: Sample) -> PerceptronFit:
     centre, weights = (padded(floats(record[name], len(sample.axes))) for name in ("centre", "slopes"))
     weights[-1], mistakes = number(record["offset"]), read_only(array(record["mistakes"], np.int64, -1))
@@ -291,8 +297,7 @@ def _read_fit(record: Record) -> Fit:
     elif model in _LOCAL:
         sample.source.check_rows()
         sample.check_rows()
-        with collected_warnings():
-            fit = replace(_LOCAL[model](sample, **record["settings"]), selection=selection)
+        fit = local_fit(model, record["settings"], selection, sample)
     else:
         sample = sample.without_rows()
         fit = _read_perceptron(record, sample) if model == "perceptron" else _read_global(record, sample, selection)

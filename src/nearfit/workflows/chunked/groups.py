@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearfit.core.fit import Fit
-from nearfit.core.partitions import Delayed, Partitions, as_array, computed, regrouped, tasks
+from nearfit.core.partitions import Delayed, Partitions, as_array, computed, parcel, regrouped, tasks
+from nearfit.core.selection import Selection
 from nearfit.data.arrays import Indices
 from nearfit.data.sample import Sample
 from nearfit.data.words import listed
@@ -17,7 +18,7 @@ from nearfit.local.fit import LocalFit
 from nearfit.workflows.chunked.survey import joined
 from nearfit.workflows.groups import MOST_GROUPS, Attempt, Groups, attempt, sorted_out, split
 from nearfit.workflows.inputs import Inputs, Outcome
-from nearfit.workflows.saving import save, without_rows
+from nearfit.workflows.saving import local_fit, save, without_rows
 
 BATCH_ROWS = 2_000_000
 MOST_IN_A_GROUP = 50_000_000  # rows
@@ -50,9 +51,8 @@ class _Census(NamedTuple):
     def merged(cls, parts: list["_Census"]) -> "_Census":
         if len(rows := sum((part.rows for part in parts), Counter[Any]())) > MOST_GROUPS:
             raise ValueError(f"at most {MOST_GROUPS:,} groups can be fitted")
-        return cls(
-            sum((part.sizes for part in parts), ()), rows, parts[0].by, set().union(*(part.orders for part in parts))
-        )
+        sizes, orders = sum((part.sizes for part in parts), ()), set().union(*(part.orders for part in parts))
+        return cls(sizes, rows, parts[0].by, orders)
 
     @property
     def labels(self) -> list[Any]:
@@ -62,25 +62,69 @@ class _Census(NamedTuple):
         places = [{label: place for place, label in enumerate(order)} for order in min(self.orders)]
 
         def key(label: Any) -> list[Any]:
-            return [
-                each.get(part, part) for each, part in zip(places, label if len(places) > 1 else [label], strict=True)
-            ]
+            parts = label if len(places) > 1 else [label]
+            return [each.get(part, part) for each, part in zip(places, parts, strict=True)]
 
         return sorted(self.rows, key=key)
+
+
+class _Recipe(NamedTuple):
+    """All of a local fit but its rows."""
+
+    model: str
+    settings: dict[str, Any]
+    selection: Selection | None
+
+    @classmethod
+    def of(cls, fit: Fit) -> "_Recipe":
+        return cls(fit.name, fit.settings, fit.selection)
+
+
+@dataclass(frozen=True, eq=False)
+class _Kept:
+    """What is kept of a group's fit. With the group's rows it gives the fit again, with nothing to choose or solve."""
+
+    fit: Fit | _Recipe  # a global fit is without its rows
+
+    def __reduce__(self) -> Any:
+        """A worker gets the rows from the shuffle, so they need not travel twice."""
+        return _Kept, (_Recipe.of(self.fit) if isinstance(self.fit, LocalFit) else self.fit,)
+
+    def on(self, sample: Sample) -> Fit:
+        if isinstance(self.fit, _Recipe):
+            return local_fit(*self.fit, sample)
+        return self.fit if isinstance(self.fit, LocalFit) else replace(self.fit, sample=sample)
+
+
+class _Group(NamedTuple):
+    """All the rows of one label, in the task of their batch."""
+
+    label: Any
+    inputs: Inputs
+    outcome: Outcome
+    partitions: Indices  # that the rows came from
+    places: Indices  # in those
+    kept: _Kept | None
+
+    def sample(self) -> Sample:
+        return self.inputs.sample(self.outcome)
+
+    def fit(self) -> Fit:
+        assert self.kept
+        return self.kept.on(self.sample())
 
 
 @dataclass(frozen=True, eq=False)
 class Shuffle:
     partitions: Partitions  # of `Inputs`
-    fit: Callable[[Inputs], Fit]
+    outcome: Outcome
     batches: dict[Any, int]  # of each label, in ascending order
+    kept: dict[Any, _Kept] = field(default_factory=dict)  # once the groups have been fitted
 
-    def run(self, work: Callable[[Any, Inputs, Indices, Indices], Any], labels: Sequence[Any]) -> list[Delayed]:
-        """For each batch, by label: `work(label, its rows, their partitions, their places there)`."""
-        codes, batches = (
-            {label: code for code, label in enumerate(labels)},
-            np.unique([self.batches[each] for each in labels], return_inverse=True)[1],
-        )
+    def run(self, work: Callable[[_Group], Any], labels: Sequence[Any]) -> list[Delayed]:
+        """For each batch, the result of `work` by label."""
+        codes, outcome = {label: code for code, label in enumerate(labels)}, self.outcome
+        batches = np.unique([self.batches[each] for each in labels], return_inverse=True)[1]
 
         def deal(number: int, inputs: Inputs) -> list[tuple[int, _Piece]]:
             code = np.full(inputs.y.values.size, -1)
@@ -90,33 +134,36 @@ class Shuffle:
             found = ((each, np.flatnonzero(batch == each)) for each in np.unique(batch[batch >= 0]).tolist())
             return [(each, _Piece(number, rows, code[rows], inputs.part(rows))) for each, rows in found]
 
-        def in_batch(pairs: list[tuple[int, _Piece]]) -> dict[Any, Any]:
+        def in_batch(pairs: list[tuple[int, _Piece]], kept: dict[Any, _Kept | None]) -> dict[Any, Any]:
             if not (pieces := sorted((piece for _, piece in pairs), key=lambda piece: piece.partition)):
                 return {}
             inputs, code = joined([piece.inputs for piece in pieces]), np.concatenate([piece.codes for piece in pieces])
             origins = np.hstack([np.broadcast_arrays(piece.partition, piece.places) for piece in pieces])
-            groups = split([inputs.y._replace(values=code, absent=None, labels=None)], "raise")
-            return {
-                labels[each]: work(labels[each], inputs.part(rows), *origins[:, rows]) for each, rows in groups.items()
-            }
+            found = {}
+            for each, rows in split([inputs.y._replace(values=code, absent=None, labels=None)], "raise").items():
+                label, (partitions, places) = labels[each], origins[:, rows]
+                found[label] = work(_Group(label, inputs.part(rows), outcome, partitions, places, kept[label]))
+            return found
 
-        return list(map(tasks(in_batch), regrouped(self.partitions.each(deal), int(batches.max()) + 1)))
+        shares: list[dict[Any, _Kept | None]] = [{} for _ in range(batches.max() + 1)]
+        for label, batch in zip(labels, batches.tolist(), strict=True):
+            shares[batch][label] = self.kept.get(label)
+        return list(map(tasks(in_batch), regrouped(self.partitions.each(deal), len(shares)), map(parcel, shares)))
 
-    def each(self, work: Callable[[Any, Inputs], Any], labels: Sequence[Any]) -> dict[Any, Any]:
-        batches = computed(self.run(lambda label, rows, *_: work(label, rows), labels))
-        found = {label: result for batch in batches for label, result in batch.items()}
+    def each(self, work: Callable[[_Group], Any], labels: Sequence[Any]) -> dict[Any, Any]:
+        found = {label: result for batch in computed(self.run(work, labels)) for label, result in batch.items()}
         return {label: found[label] for label in labels}
 
     def by_partition(
-        self, work: Callable[[Any, Inputs], list[Any]], labels: Sequence[Any], fillers: list[Any]
+        self, work: Callable[[_Group], list[Any]], labels: Sequence[Any], fillers: list[Any]
     ) -> list[Delayed]:
         """Arrays that `work` gives for the rows of each group, back in the order of the input."""
         sizes = self.partitions.sizes
 
-        def deal(label: Any, rows: Inputs, partitions: Indices, places: Indices) -> list[tuple[int, Any]]:
-            arrays = [np.broadcast_to(each, places.shape) for each in work(label, rows)]
-            numbers, starts = np.unique(partitions, return_index=True)
-            parts = zip(*(np.split(each, starts[1:]) for each in (places, *arrays)), strict=True)
+        def deal(group: _Group) -> list[tuple[int, Any]]:
+            arrays = [np.broadcast_to(each, group.places.shape) for each in work(group)]
+            numbers, starts = np.unique(group.partitions, return_index=True)
+            parts = zip(*(np.split(each, starts[1:]) for each in (group.places, *arrays)), strict=True)
             return list(zip(numbers.tolist(), parts, strict=True))
 
         def fill(size: int, pairs: list[tuple[int, Any]]) -> list[np.ndarray]:
@@ -132,30 +179,29 @@ class Shuffle:
 
 @dataclass(frozen=True, eq=False)
 class _Fetched(Mapping[Any, Fit]):
-    """Local fits hold their rows, so they are made again when asked for, a batch at a time."""
+    """Local fits hold their rows, so those of many rows are put together when asked for, a batch at a time."""
 
     shuffle: Shuffle
-    labels: dict[Any, None]
-    _held: dict[Any, Fit] = field(default_factory=dict)
+    _held: dict[Any, Fit]
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def __getitem__(self, label: Any) -> Fit:
-        batches, fit = self.shuffle.batches, self.shuffle.fit
+        batches = self.shuffle.batches
         with self._lock:
-            if label not in self._held and label in self.labels:
+            if label not in self._held and label in self:
                 self._held.clear()
-                wanted = [each for each in self.labels if batches[each] == batches[label]]
-                self._held.update(self.shuffle.each(lambda _, rows: fit(rows), wanted))
+                wanted = [each for each in self if batches[each] == batches[label]]
+                self._held.update(self.shuffle.each(_Group.fit, wanted))
             return self._held[label]
 
     def __contains__(self, label: object) -> bool:
-        return label in self.labels
+        return label in self.shuffle.kept
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.labels)
+        return iter(self.shuffle.kept)
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self.shuffle.kept)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -178,24 +224,19 @@ class ChunkedGroups(Groups):
     def each(self, work: Callable[[Any, Fit], Any], labels: Sequence[Any]) -> dict[Any, Any]:
         if not isinstance(self._fits, _Fetched) or not labels:
             return super().each(work, labels)
-        fit = self._shuffle.fit
-        return self._shuffle.each(lambda label, rows: work(label, fit(rows)), labels)
+        return self._shuffle.each(lambda group: work(group.label, group.fit()), labels)
 
     def at_rows(self, compute: Callable[[Fit, Inputs], list[Any]], fillers: list[Any]) -> list[Delayed]:
         """For each partition, the arrays that `compute(a group's fit, its rows)` gives."""
-        fit = self._shuffle.fit
-        return self._shuffle.by_partition(lambda _, rows: compute(fit(rows), rows), list(self), fillers)
+        return self._shuffle.by_partition(lambda group: compute(group.fit(), group.inputs), list(self), fillers)
 
     def gathered(
         self, compute: Callable[[Fit, Any, Indices], list[np.ndarray]], new: Any, fillers: list[Any]
     ) -> list[np.ndarray]:
         if new is not None:
             return super().gathered(compute, new, fillers)
-        parts, take = (
-            self.at_rows(lambda fit, _: compute(fit, None, np.arange(0)), fillers),
-            tasks(lambda arrays, j: arrays[j]),
-        )
-        sizes = self._shuffle.partitions.sizes
+        parts = self.at_rows(lambda fit, _: compute(fit, None, np.arange(0)), fillers)
+        take, sizes = tasks(lambda arrays, j: arrays[j]), self._shuffle.partitions.sizes
         return [
             as_array([take(part, j) for part in parts], sizes, np.full(0, filler)) for j, filler in enumerate(fillers)
         ]
@@ -223,17 +264,19 @@ def fit_groups(partitions: Partitions, model: Callable[[Sample], Fit], outcome: 
     census: _Census = partitions.total(_Census.of, _Census.merged)
     if not census.rows:
         raise ValueError("there are no observations" + f": every row lacks its {census.by[0]}" * any(census.sizes))
-    shuffle = Shuffle(
-        replace(partitions, sizes=census.sizes), lambda rows: model(rows.sample(outcome)), _batches(census)
-    )
-    are_few, fit_rows = census.rows.total() <= BATCH_ROWS, shuffle.fit
+    shuffle = Shuffle(replace(partitions, sizes=census.sizes), outcome, _batches(census))
+    # The first fit shows the model and its columns, and is too often wanted to be fetched.
+    are_few, first = census.rows.total() <= BATCH_ROWS, next(iter(shuffle.batches))
 
-    def sent_back(_: Any, rows: Inputs) -> tuple[Attempt, list[Any]]:
-        fit, remarks = attempt(lambda: fit_rows(rows))
+    def sent_back(group: _Group) -> tuple[Attempt, list[Any]]:
+        fit, remarks = attempt(lambda: model(group.sample()))
         if not isinstance(fit, Fit):
             return (fit, remarks), []
-        kept = without_rows(fit) if not isinstance(fit, LocalFit) else fit if are_few else None
-        return (kept, remarks), [] if fit.sample.labels is None else fit.sample.labels.tolist()
+        classes = [] if fit.sample.labels is None else fit.sample.labels.tolist()
+        if not isinstance(fit, LocalFit):
+            return (without_rows(fit), remarks), classes
+        is_held = are_few or (group.label == first and group.places.size <= BATCH_ROWS)
+        return (fit if is_held else _Recipe.of(fit), remarks), classes
 
     results = shuffle.each(sent_back, list(shuffle.batches))
     if len(classes := {label for _, labels in results.values() for label in labels}) > 2:
@@ -241,5 +284,7 @@ def fit_groups(partitions: Partitions, model: Callable[[Sample], Fit], outcome: 
             f"y must have the same two classes in every group, but it has {listed([*map(repr, classes)], 5)}"
         )
     fits, failed = sorted_out({label: tried for label, (tried, _) in results.items()})
-    held = fits if next(iter(fits.values())) else _Fetched(shuffle, dict.fromkeys(fits))
-    return ChunkedGroups(census.by, held, failed, None, sum(census.sizes), shuffle, census.rows.total())
+    shuffle = replace(shuffle, kept={label: _Kept(fit) for label, fit in fits.items()})
+    held = {label: fit for label, fit in fits.items() if isinstance(fit, Fit)}
+    every = held if len(held) == len(fits) else _Fetched(shuffle, held)
+    return ChunkedGroups(census.by, every, failed, None, sum(census.sizes), shuffle, census.rows.total())
