@@ -7,6 +7,8 @@ from matplotlib.figure import Figure
 from problems import problem
 
 import nearfit as nf
+from nearfit.report.plots import plot_whole
+from nearfit.report.words import Band
 
 X, Y, *_ = problem("uniform", 300)
 
@@ -61,6 +63,16 @@ def test_names_get_a_font_that_has_their_characters():
     for fit in nf.linear(frame[name], frame[name * 2]), nf.linear(frame[name], Y, by=frame["site"]):
         (ax := fit.plot(Figure().subplots())).figure.draw_without_rendering()
         assert ax.get_xlabel() == name
+
+
+def test_groups_are_drawn_with_the_band_that_was_asked_for():
+    fits = nf.linear(X, Y, by=np.arange(X.size) % 2)
+    ax = plot_whole(fits, Figure().subplots(), Band(0.5, "prediction"))
+    along, heights = ax.collections[-1].get_paths()[0].vertices.T
+    middle = np.unique(along)[100]
+    band = fits[1].interval([middle], 0.5, "prediction")
+    np.testing.assert_allclose(np.sort(heights[along == middle]), np.r_[band.lower, band.upper])
+    assert len(plot_whole(fits, Figure().subplots(), Band(kind="none")).collections) == len(ax.collections) - 2
 
 
 def test_selection():

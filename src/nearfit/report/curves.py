@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from nearfit.core.families import terms_at
-from nearfit.core.fit import Fit
+from nearfit.core.fit import Fit, Interval
 from nearfit.core.warnings import collected_warnings
 from nearfit.data.arrays import Floats
 from nearfit.data.axis import Axis
@@ -36,6 +36,11 @@ def _grid(fit: Fit, sample: Sample) -> Floats:
     return np.union1d(np.linspace(*sample.limits[0], size), x[:: x.size // size + 1])
 
 
+def interval_to_draw(fit: Any, points: Coordinates, band: Band | None) -> Interval | None:
+    """None if none is wanted, or the fit has none."""
+    return fit.interval(points, *band) if band and band.kind != "none" and fit.has_band else None
+
+
 def draw_band(ax: Axes, along: Any, lower: Floats, upper: Floats, label: str) -> None:
     """A band can be vast in a gap between rows. It may stretch the picture by a quarter on each side."""
     low, high = ax.dataLim.intervaly
@@ -50,19 +55,14 @@ def draw_band(ax: Axes, along: Any, lower: Floats, upper: Floats, label: str) ->
 def draw_fit(fit: Any, ax: Axes, band: Band | None) -> None:
     rows, rows_name = shown_rows(fit)
     axis, grid, y = rows.axes[0], _grid(fit, rows), rows.y
-    interval = fit.interval(fit.sample.at(grid[None]), *band) if band and band.kind != "none" and fit.has_band else None
-    curve = interval.fit if interval else fit.predict(fit.sample.at(grid[None]))
+    interval = interval_to_draw(fit, points := fit.sample.at(grid[None]), band)
+    curve = interval.fit if interval else fit.predict(points)
     draw_rows(ax, axis, rows.x[0], y, curve, rows_name)
     name = f"lwr, tau {axis.describe(fit.tau)}" if fit.name == "lwr" and not fit.sample.formula else label(fit)
     ax.plot(place(axis, grid), curve, color=CURVE, linewidth=1 if getattr(fit, "trace", 0) > 100 else 1.8, label=name)
     if interval:
-        draw_band(
-            ax,
-            place(axis, grid),
-            interval.lower,
-            interval.upper,
-            coverage(fit, interval.level, interval.kind, interval.method),
-        )
+        covers = coverage(fit, interval.level, interval.kind, interval.method)
+        draw_band(ax, place(axis, grid), interval.lower, interval.upper, covers)
     if y.size and np.ptp(curve) > 3 * np.ptp(y) > 0:  # a polynomial that swings out would flatten the data
         ax.set_ylim(y.min() - np.ptp(y) / 2, y.max() + np.ptp(y) / 2)
     label_axis(ax.xaxis, axis)
@@ -73,10 +73,10 @@ def draw_fit(fit: Any, ax: Axes, band: Band | None) -> None:
 def draw_residuals(fit: Fit, ax: Axes) -> None:
     """Against the predictor or, if there are several, against the fitted values."""
     sample, source = fit.sample, fit.sample.source
-    alone = len(source.axes) == 1
-    axis, along = (
-        (source.axes[0], source.x[0]) if alone else (Axis(f"fitted {sample.response}"), sample.counted(fit.fitted))
-    )
+    if len(source.axes) == 1:
+        axis, along = source.axes[0], source.x[0]
+    else:
+        axis, along = Axis(f"fitted {sample.response}"), sample.counted(fit.fitted)
     draw_rows(ax, axis, along, sample.counted(fit.residuals), np.zeros(1), "residuals")
     ax.axhline(0, color=CURVE, linewidth=1)
     label_axis(ax.xaxis, axis)
@@ -95,7 +95,7 @@ def draw_against_fitted(fit: Fit, ax: Axes) -> None:
     add_legend(ax)
 
 
-def draw_groups(groups: Groups, ax: Axes) -> None:
+def draw_groups(groups: Groups, ax: Axes, band: Band) -> None:
     """A few groups get their own colours, rows and bands. Many are thin lines."""
     few = len(groups) <= _MOST_COLOURS
     for number, (name, fit) in enumerate(itertools.islice(groups.items(), _MOST_CURVES)):
@@ -107,11 +107,9 @@ def draw_groups(groups: Groups, ax: Axes) -> None:
         if few:
             x, y = (subsample(each, 4000 // len(groups)) for each in (sample.x[0], sample.y))
             ax.scatter(place(axis, x), y, s=6, color=colour, alpha=0.4, linewidths=0)
-        if few and fit.has_band:
-            band, limits = fit.interval(points), ax.dataLim.intervaly  # type: ignore[attr-defined]
-            ax.fill_between(
-                along, band.lower.clip(*limits), band.upper.clip(*limits), color=colour, alpha=0.15, linewidth=0
-            )
+        if few and (interval := interval_to_draw(fit, points, band)):
+            bounds = np.clip([interval.lower, interval.upper], *ax.dataLim.intervaly)
+            ax.fill_between(along, *bounds, color=colour, alpha=0.15, linewidth=0)
     if not few:
         ax.plot([], [], color=CURVE, label=f"{min(len(groups), _MOST_CURVES):,} of {len(groups):,} groups")
     label_axis(ax.xaxis, axis)
@@ -134,9 +132,8 @@ def draw_weights(fit: LocalFit, ax: Axes, at: Any) -> None:
     near, limits = near[:: near.size // 1500 + 1], ax.get_ylim()
     ax.scatter(place(axis, x[near]), y[near], s=weights[near] * np.clip(2000 / near.size, 14, 90), c=ACCENT,
                alpha=0.45, linewidths=0, label="rows, with area as weight")  # fmt: skip
-    local = terms_at(
-        fit._family, np.polynomial.polynomial.polyval(np.append(stretch, query) - query, coefficients)
-    ).mean
+    eta = np.polynomial.polynomial.polyval(np.append(stretch, query) - query, coefficients)
+    local = terms_at(fit._family, eta).mean
     local, value = local[:-1], local[-1]
     ax.plot(place(axis, stretch), local, color="black", linewidth=1.6, label="local polynomial")
     ax.plot(place(axis, query), [value], "o", color="white", markeredgecolor="black", label="query")

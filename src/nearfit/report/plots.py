@@ -49,9 +49,9 @@ def _draw_panel(fit: Fit, panel: Axes, title: str) -> None:
     panel.set_title(title, fontsize="small", parse_math=False)
 
 
-def plot_groups(groups: Groups, ax: Axes | None) -> Any:
+def plot_groups(groups: Groups, ax: Axes | None, band: Band | None = None) -> Any:
     if dimensions_of(groups._first) == 1:
-        curves.draw_groups(groups, ax := ax or new_axes())
+        curves.draw_groups(groups, ax := ax or new_axes(), band or Band())
         return ax
     grid = panels(ax or new_axes(), min(len(groups), _MOST_PANELS))
     for panel, (label, fit) in zip(grid, groups.items(), strict=False):
@@ -71,7 +71,7 @@ def plot(fit: Any, ax: Axes | None, kind: str, at: Any = None, band: Band | None
 
 def plot_whole(fitted: Fit | Groups, ax: Axes, band: Band) -> Any:
     """The main picture of a fit, or of groups."""
-    return plot_groups(fitted, ax) if isinstance(fitted, Groups) else plot(fitted, ax, "fit", band=band)
+    return plot_groups(fitted, ax, band) if isinstance(fitted, Groups) else plot(fitted, ax, "fit", band=band)
 
 
 def _draw(fit: Any, ax: Axes | None, kind: str, at: Any, band: Band | None) -> Any:
