@@ -46,9 +46,8 @@ class _Adapter(BaseEstimator):  # type: ignore[misc]
         x, options = X if names is None else dict(zip(names, X.T, strict=True)), self.get_params() | self._fixed
         with collected_warnings() as remarks:
             fits = [_in_their_words(type(self)._function, x, y, weights=sample_weight, **options) for y in targets]
-        if dropped := [
-            name for name in getattr(fits[0], "dropped", []) if name in getattr(fits[0], "terms", [])[: X.shape[1] + 1]
-        ]:
+        columns = getattr(fits[0], "terms", [])[: X.shape[1] + 1]  # and not their powers
+        if dropped := [name for name in getattr(fits[0], "dropped", []) if name in columns]:
             remarks.append(f"left out {listed(dropped)}, as dependent on earlier columns")
         if options.get("firth") == "auto" and any(fit.firth for fit in fits):
             remarks.append("the classes are separated, so Firth's estimate is used")
@@ -111,11 +110,8 @@ def _two_numbers(y: np.ndarray) -> list[Any] | None:
     if y.dtype.kind not in "biuf":
         return None
     low, high = y.min(), y.max()
-    return (
-        [low, high]
-        if low < high and low == int(low) and high == int(high) and np.all((y == low) | (y == high))
-        else None
-    )
+    are_whole = low < high and low == int(low) and high == int(high)
+    return [low, high] if are_whole and np.all((y == low) | (y == high)) else None
 
 
 class _Probabilistic(_Classifier):

@@ -145,9 +145,8 @@ def write_table(
     if parquet := _is_parquet(target):
         options = _as_parquet(arrow_schema(columns, each))
     else:
-        options = f"FORMAT csv, COMPRESSION none, HEADER {header}" + ", DELIMITER '\t'" * (
-            target.suffix.lower() == ".tsv"
-        )
+        delimiter = "\t" if target.suffix.lower() == ".tsv" else ","
+        options = f"FORMAT csv, COMPRESSION none, HEADER {header}, DELIMITER '{delimiter}'"
     with replacing(target) as draft, connect() as connection:
         _copy(connection, _Selection(connection, parquet).query(columns, each), draft, options)
 

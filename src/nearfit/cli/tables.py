@@ -77,11 +77,9 @@ def open_table(
     def read(source: Source) -> Table:
         with connect(folder if stream else None) as connection:
             cells = Cells(connection, source, roles, conventions)
-            return (
-                _store(connection, cells, None if conventions.empty else source, folder)
-                if stream
-                else _fetch(connection, cells)
-            )
+            if not stream:
+                return _fetch(connection, cells)
+            return _store(connection, cells, None if conventions.empty else source, folder)
 
     def opened(file: Path, own: Path) -> Delimited:
         own.mkdir()
@@ -230,9 +228,8 @@ def _column(choice: Choice, fetched: Any) -> Column:
         return Column(field.name, codes.clip(0), codes < 0 if (codes < 0).any() else None, labels=labels.names)
     if reading.kind != "number":
         ticks = np.ma.filled(fetched, np.iinfo(np.int64).min)  # which is NaT
-        return Column(
-            field.name, ticks.view(f"{'M' if reading.kind == 'date' else 'm'}8[{reading.unit}]"), zone=reading.zone
-        )
+        kind = "M" if reading.kind == "date" else "m"
+        return Column(field.name, ticks.view(f"{kind}8[{reading.unit}]"), zone=reading.zone)
     if fetched.dtype.kind == "f" or not np.ma.is_masked(fetched):
         return Column(field.name, np.ma.filled(fetched, np.nan))
     return Column(field.name, fetched.filled(0), fetched.mask)

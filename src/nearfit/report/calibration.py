@@ -50,19 +50,14 @@ def plot_calibration(result: Calibration, ax: Any, level: float) -> Any:
     band = result.interval(grid, level)
     top = min(1.05 * max(high, band.fit.max()), 1.0)
     ax.plot([0, top], [0, top], "--", color=DATA, linewidth=1, label="perfect calibration")
-    ax.plot(
-        grid, band.fit, "-" if high > low else "o", color=CURVE, linewidth=1.8, label=f"observed, ICI {result.ici:.3f}"
-    )
+    style = "-" if high > low else "o"
+    ax.plot(grid, band.fit, style, color=CURVE, linewidth=1.8, label=f"observed, ICI {result.ici:.3f}")
     ax.fill_between(grid, band.lower, band.upper, color=CURVE, alpha=0.25, linewidth=0, label=f"{100 * level:g}% band")
     # Below the curve, the scores of the events point up and those of the others down.
     edges, weights = np.linspace(0, top, 61), 1.0 if sample.weights is None else sample.weights
     counts = np.array([np.histogram(scores, edges, weights=weights * each)[0] for each in (sample.y, 1 - sample.y)])
-    for heights, colour, label in zip(
-        0.08 * top * np.sqrt(counts / counts.max()) * [[1], [-1]],
-        (ACCENT, DATA),
-        ("scores of events", "of the others"),
-        strict=True,
-    ):
+    bars = 0.08 * top * np.sqrt(counts / counts.max()) * [[1], [-1]]
+    for heights, colour, label in zip(bars, (ACCENT, DATA), ("scores of events", "of the others"), strict=True):
         ax.stairs(heights - 0.1 * top, edges, baseline=-0.1 * top, fill=True, color=colour, alpha=0.7, label=label)
     ax.set(xlim=(-0.01 * top, 1.01 * top), ylim=(-0.2 * top, 1.01 * top))
     ax.set_yticks([tick for tick in ax.get_yticks() if 0 <= tick <= top])

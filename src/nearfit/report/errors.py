@@ -59,24 +59,14 @@ def draw_learning(fit: Fit, ax: Axes) -> None:
 
 def draw_history(fit: LogisticFit | PerceptronFit, ax: Axes) -> None:
     if isinstance(fit, PerceptronFit):
-        first, values, names = 1, fit.history * 1.0, ("pass", "mistakes")
+        first, values = 1, fit.history * 1.0
+        ax.set(xlabel="pass", ylabel="mistakes")
     else:
-        first, values, names = (
-            0,
-            fit.history.loglik,
-            ("step" if fit._solver.solver == "newton" else "pass", "log-likelihood"),
-        )
-    label = "converged" if fit.converged else "not converged"
-    ax.plot(
-        first + np.arange(values.size),
-        values,
-        ".-" if values.size < 100 else "-",
-        color=CURVE,
-        linewidth=1,
-        label=label,
-    )
+        first, values = 0, fit.history.loglik
+        ax.set(xlabel="step" if fit._solver.solver == "newton" else "pass", ylabel="log-likelihood")
+    style, label = ".-" if values.size < 100 else "-", "converged" if fit.converged else "not converged"
+    ax.plot(first + np.arange(values.size), values, style, color=CURVE, linewidth=1, label=label)
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
-    ax.set(xlabel=names[0], ylabel=names[1])
     add_legend(ax)
 
 

@@ -53,8 +53,10 @@ def global_facts(fit: Fit, level: float, method: str | None) -> Facts:
             "odds_ratios": _as_facts(fit.odds_ratios(level, by_errors)),
         }
     assert isinstance(fit, GlobalFit | PerceptronFit)
-    has_errors = isinstance(fit, GlobalFit) and fit.has_band
-    table = fit.coef_table(level, by_errors) if has_errors else Table("coefficients", term=fit.terms, coef=fit.coef)  # type: ignore[union-attr]
+    if isinstance(fit, GlobalFit) and fit.has_band:
+        table = fit.coef_table(level, by_errors)
+    else:
+        table = Table("coefficients", term=fit.terms, coef=fit.coef)
     return facts | {"coefficients": _as_facts(table)}
 
 
@@ -74,11 +76,8 @@ def global_lines(fit: Fit, facts: Facts) -> dict[str, str]:
     lines = {"dates": "; ".join(f"{name} counts days from {first}" for name, first in firsts.items())} if firsts else {}
     if not isinstance(fit, GlobalFit):
         return lines | _perceptron_lines(facts)
-    model = (
-        [f"degree {facts['degree']}"]
-        if "degree" in facts
-        else ["with an intercept" if fit.intercept else "no intercept"]
-    )
+    intercept = "with an intercept" if fit.intercept else "no intercept"
+    model = [f"degree {facts['degree']}" if "degree" in facts else intercept]
     model += [f"ridge {fit.ridge:.4g}, leaving {fit.trace:.1f} effective parameters"] * bool(fit.ridge)
     model += ["Firth's estimate"] * facts.get("firth", False)
     lines["model"] = ", ".join(model if fit.ridge or facts.get("firth") else [*model, "no penalty"])
@@ -89,9 +88,8 @@ def global_lines(fit: Fit, facts: Facts) -> dict[str, str]:
     freedom = f"{round(fit.df_residual, 1):,.10g} degrees of freedom"
     if isinstance(fit, LogisticFit):
         steps = count(facts["steps"], "step" if facts["solver"] == "newton" else "pass")
-        lines["solver"] = (
-            f"{_SOLVERS[facts['solver']]}, {'converged in' if fit.converged else 'NOT converged after'} {steps}"
-        )
+        ending = "converged in" if fit.converged else "NOT converged after"
+        lines["solver"] = f"{_SOLVERS[facts['solver']]}, {ending} {steps}"
         lines["deviance"] = f"{fit.deviance:,.2f} on {freedom}; null {fit.null_deviance:,.2f}"
     elif fit.has_band:
         lines["sigma"] = f"{facts['sigma']:.4g}, on {freedom}"
@@ -99,9 +97,8 @@ def global_lines(fit: Fit, facts: Facts) -> dict[str, str]:
     lines["likelihood"] = f"log {fit.loglik:,.2f}, AIC {fit.aic:,.2f}, BIC {fit.bic:,.2f}"
     lines["band"] = band_line(facts)
     if isinstance(fit, LogisticFit) and fit.serial_correlation:
-        lines["noise"] = (
-            f'serially correlated, {fit.serial_correlation:.2f} between neighbours, so use method="sandwich"'
-        )
+        rho = fit.serial_correlation
+        lines["noise"] = f'serially correlated, {rho:.2f} between neighbours, so use method="sandwich"'
     if (found := facts.get("findings")) is not None:
         remarks = found.values() or ["no sign of a missed curve, or of uneven, correlated or non-Gaussian noise"]
         lines |= {" " * k or "residuals": remark for k, remark in enumerate(remarks)}

@@ -61,12 +61,9 @@ def local_lines(fit: LocalFit, facts: Facts) -> dict[str, str]:
     if "surface" in facts:
         lines["surface"] = facts["surface"] + f", with {facts['statistics']} statistics" * ("enp" in facts)
     if selection := facts["selection"]:
-        lines["chosen by"] = selection_line(
-            selection,
-            _AT_ENDS
-            if facts["brief"] or facts["trace"] < 2 * fit._terms
-            else _AT_ENDS | {"largest": "wider windows may fit better still"},
-        )
+        is_all_but_global = facts["brief"] or facts["trace"] < 2 * fit._terms
+        wider = {} if is_all_but_global else {"largest": "wider windows may fit better still"}
+        lines["chosen by"] = selection_line(selection, _AT_ENDS | wider)
     if facts["brief"]:
         return lines
     lines["trace"] = f"{facts['trace']:,.1f} effective parameters"

@@ -50,10 +50,8 @@ def _check_nested(small: GlobalFit, large: GlobalFit) -> None:
     if small.trace == large.trace:
         raise ValueError(_NO_DIFFERENCE)
     mixture = small._design().times(np.random.default_rng(0).uniform(1, 2, int(small.trace)) @ small._solution.whitener)
-    weights, whitener = (
-        large._weights * large._variance(large._own_eta) * np.ones(mixture.size),
-        large._solution.whitener,
-    )
+    weights = large._weights * large._variance(large._own_eta) * np.ones(mixture.size)
+    whitener = large._solution.whitener
     scores = large._design().sums(Family.GAUSSIAN, np.zeros(len(whitener)), mixture, weights, whitener, False).gradient
     if weights @ np.square(mixture - large._design().times(scores @ whitener)) > 1e-10 * (weights @ mixture**2):
         raise ValueError(

@@ -31,12 +31,9 @@ def write_archive(path: Path, content: Any) -> None:
         def plain(value: Any) -> Any:
             """JSON lacks arrays, dates, infinities and keys other than strings. Each becomes an object with a $ key."""
             if isinstance(value, np.ndarray) and value.dtype.kind in "fi":
-                with archive.open(
-                    zipfile.ZipInfo(name := f"{len(archive.filelist)}.npy"), "w", force_zip64=True
-                ) as entry:
-                    np.lib.format.write_array(
-                        entry, np.ascontiguousarray(value, _KINDS[value.dtype.kind == "i"]), (1, 0)
-                    )
+                name, kind = f"{len(archive.filelist)}.npy", _KINDS[value.dtype.kind == "i"]
+                with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as entry:
+                    np.lib.format.write_array(entry, np.ascontiguousarray(value, kind), (1, 0))
                 return {"$array": name}
             if isinstance(value, np.ndarray | np.generic):
                 return plain(value.tolist())
@@ -69,9 +66,8 @@ def _array(packed: bytes) -> np.ndarray:
     values = np.frombuffer(packed, kind, offset=header.end())
     if math.prod(filter(None, shape)) > (values.size or _MOST_EMPTY_LINES):
         raise ValueError("an array has the wrong shape")
-    return np.array(
-        values.reshape(shape, order="F" if header[2] == b"True" else "C"), kind.newbyteorder("="), order="C"
-    )
+    values = values.reshape(shape, order="F" if header[2] == b"True" else "C")
+    return np.array(values, kind.newbyteorder("="), order="C")
 
 
 def _shallow(document: bytes) -> str:

@@ -149,11 +149,11 @@ class Calibration:
 
         eta, weights = self.curve.sample.x[0], self.sample.weights
         share = np.average(self.sample.y, weights=weights)
-        return float(
-            brentq(
-                lambda shift: np.average(terms_at(Family.BINOMIAL, eta + shift).mean, weights=weights) - share, -80, 80
-            )
-        )
+
+        def excess(shift: float) -> float:
+            return float(np.average(terms_at(Family.BINOMIAL, eta + shift).mean, weights=weights) - share)
+
+        return float(brentq(excess, -80, 80))
 
     def summary(self) -> Summary:
         """The measures, with what they mean, as text."""

@@ -20,6 +20,7 @@ from nearfit.parametric.perceptron import PerceptronFit
 
 _SAME, _SAME_WITHIN_NOISE = 0.005, 0.05  # shares of the best validation error
 _MOST_LEVERAGE = 0.999
+_MISCLASSIFIED = "share misclassified"
 
 
 def check_same_data(fits: Sequence[Fit], caller: str) -> None:
@@ -45,7 +46,7 @@ class Loss:
     @classmethod
     def common_to(cls, fits: Sequence[Fit]) -> "Loss":
         if any(isinstance(fit, PerceptronFit) for fit in fits):
-            return cls("share misclassified")
+            return cls(_MISCLASSIFIED)
         family, *others = {fit._family for fit in fits}
         return cls("mean squared error") if others or family == Family.GAUSSIAN else cls("mean deviance", family)
 
@@ -54,10 +55,10 @@ class Loss:
         y = sample.y
         if self.family != Family.GAUSSIAN:
             losses = 2 * (saturated(self.family, y) - terms_at(self.family, link(self.family, predicted), y).loglik)
+        elif self.name == _MISCLASSIFIED:
+            losses = np.where(predicted >= 0.5, 1 - y, y)
         else:
-            losses = (
-                np.where(predicted >= 0.5, 1 - y, y) if self.name == "share misclassified" else (y - predicted) ** 2
-            )
+            losses = (y - predicted) ** 2
         return np.asarray(losses if sample.weights is None else losses * (sample.weights / sample.weights.mean()))
 
 
@@ -138,10 +139,8 @@ class Comparison(Table):
 def verdict_of(
     losses: Floats, best: Floats, training: float, best_training: float, rounding: float, may_tie: bool = True
 ) -> str:
-    excess, chance = (
-        losses.mean() - best.mean(),
-        np.std(np.clip((losses - best) / (best.mean() or 1), -1e100, 1e100)) * best.mean() / np.sqrt(best.size),
-    )
+    relative = np.clip((losses - best) / (best.mean() or 1), -1e100, 1e100)  # so that their squares stay in range
+    excess, chance = losses.mean() - best.mean(), np.std(relative) * best.mean() / np.sqrt(best.size)
     if may_tie and excess <= max(_SAME * best.mean(), min(chance, _SAME_WITHIN_NOISE * best.mean()), rounding):
         return "about as good"
     if training <= best_training + rounding:
@@ -168,9 +167,8 @@ def compare(*fits: Fit) -> Comparison:
     best, *others = order = np.lexsort([sizes, validation.clip(rounding)]).tolist()
     verdicts = ["best"]
     for k in others:
-        verdicts.append(
-            verdict_of(losses[k], losses[best], training[k], training[best], rounding, "fits" not in verdicts[-1])
-        )
+        may_tie = "fits" not in verdicts[-1]  # not once a better fit underfits or overfits
+        verdicts.append(verdict_of(losses[k], losses[best], training[k], training[best], rounding, may_tie))
     several = len({fit.sample.predictors for fit in fits}) > 1
     table = Comparison(
         f"fits of {sample.response} by {loss.name}, with validation {method}",

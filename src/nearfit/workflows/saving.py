@@ -82,27 +82,21 @@ def _check_listed(parsed: Parsed, source: Sample) -> None:
     parsed._replace(response=Factor("", "lookup")).check_listed(columns, texts)
 
 
+def _members(holder: Any, *names: str) -> Record:
+    return {name: getattr(holder, name) for name in names}
+
+
 def _sample_record(sample: Sample) -> Record:
-    record: Record = {
-        name: getattr(sample, name) for name in ("response", "missing", "size", "rows", "idle_rows", "limits")
-    }
-    record["axes"] = [asdict(axis) for axis in sample.axes]
-    record["classes"] = (
-        None if sample.labels is None else {"labels": sample.labels.tolist(), "type": sample.labels.dtype.name}
-    )
-    record["data"] = (
-        None
-        if sample.discarded
-        else {name: getattr(sample, name) for name in ("x", "y", "weights", "idle_x", "idle_y", "places")}
-    )
+    record = _members(sample, "response", "missing", "size", "rows", "idle_rows", "limits")
+    record |= {"axes": [asdict(axis) for axis in sample.axes], "classes": None, "data": None, "formula": None}
+    if sample.labels is not None:
+        record["classes"] = {"labels": sample.labels.tolist(), "type": sample.labels.dtype.name}
     if not sample.discarded:
         _check_dropped(sample.size, sample.rows + sample.idle_rows)
-    record["formula"] = None
+        record["data"] = _members(sample, "x", "y", "weights", "idle_x", "idle_y", "places")
     if formula := sample.formula:
         _check_listed(formula.parsed, formula.source)
-        record["formula"] = formula.parsed._asdict() | {
-            name: getattr(formula, name) for name in ("states", "levels", "references")
-        }
+        record["formula"] = formula.parsed._asdict() | _members(formula, "states", "levels", "references")
         record["formula"]["source"] = _sample_record(formula.source)
     return record
 
@@ -192,7 +186,7 @@ def _fit_record(fit: Fit) -> Record:
     if isinstance(fit, GlobalFit):
         solution, basis = fit._solution, fit._solution.basis
         record |= {"terms": basis.terms, "nodes": basis.nodes, "scales": basis.scales, "unit": fit._unit}
-        record |= {name: getattr(solution, name) for name in ("theta", "whitener", "root", "trace", "overlap")}
+        record |= _members(solution, "theta", "whitener", "root", "trace", "overlap")
     if isinstance(fit, LogisticFit):
         logliks, thetas = zip(*fit._path, strict=True)
         record |= {"converged": fit.converged, "logliks": np.array(logliks), "thetas": np.array(thetas)}
@@ -240,9 +234,8 @@ def _read_solution(record: Record, predictors: int, asked: tuple[Monomial, ...])
     whitener, root = (floats(record[name], size, size) for name in ("whitener", "root"))
     if not np.all(basis.scales > 0):
         raise ValueError("a scale is not positive")
-    return Solution(
-        basis, floats(record["theta"], size), whitener, root, *map(number, (record["trace"], record["overlap"]))
-    )
+    trace, overlap = number(record["trace"]), number(record["overlap"])
+    return Solution(basis, floats(record["theta"], size), whitener, root, trace, overlap)
 
 
 def _read_global(record: Record, sample: Sample, selection: Selection | None) -> GlobalFit:

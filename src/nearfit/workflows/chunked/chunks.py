@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -100,10 +101,8 @@ class DaskChunks:
 
 
 def _survey(inputs: Partitions) -> Survey:
-    partitions = len(inputs.parts)
-    survey: Survey = inputs.total(
-        lambda number, part: Survey.of(part, part.as_it_is(), number, partitions), Survey.merged
-    )
+    count = len(inputs.parts)
+    survey: Survey = inputs.total(lambda number, part: Survey.of(part, part.as_it_is(), number, count), Survey.merged)
     return survey
 
 
@@ -123,16 +122,13 @@ def _sample_of(inputs: Partitions, survey: Survey, outcome: Outcome, axes: tuple
         raise ValueError(re.sub(r"in [\d,]+ rows?, the first at index \d+", "in some rows", str(problem))) from None
     _check_states(rows, telling, pilot, outcome)
     template, is_whole = pilot.without_rows(), len(survey.sizes) == len(inputs.parts)
-    samples = replace(inputs, sizes=survey.sizes if is_whole else inputs.sizes).then(
-        lambda part: _read_like(template, part)
-    )
+    samples = replace(inputs, sizes=survey.sizes if is_whole else inputs.sizes).then(partial(_read_like, template))
     counts: dict[str, Any] = {"size": sum(survey.sizes), "discarded": (survey.rows, survey.idle)}
     sample = replace(template, **counts)
     if template.formula:  # whose terms may have their extremes in other rows than its columns have
         limits = samples.total(lambda _, chunk: chunk.limits if chunk.rows else None, _widest)
-        sample = replace(
-            sample, limits=limits, formula=replace(template.formula, source=replace(template.source, **counts))
-        )
+        formula = replace(template.formula, source=replace(template.source, **counts))
+        sample = replace(sample, limits=limits, formula=formula)
     random = pilot.subset(np.arange(pilot.rows - survey.draws.size, pilot.rows))
     return replace(sample, chunks=DaskChunks(inputs, outcome, samples, pilot, random, is_whole, sample))
 
