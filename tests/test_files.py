@@ -17,7 +17,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nearfit.cli import cells, delimited
-from nearfit.cli.output import check_targets, write_table
+from nearfit.cli.options import check_targets
+from nearfit.cli.output import write_table
 from nearfit.cli.tables import Conventions, read_table
 from nearfit.core.files import replacing
 from nearfit.data.columns import Column

@@ -1,13 +1,11 @@
-"""Writes the command's tables, and checks its targets."""
+"""Writes the command's tables."""
 
-import contextlib
 import datetime as dt
 import errno
 import os
 import re
 import shutil
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import duckdb
@@ -15,40 +13,12 @@ import numpy as np
 
 from nearfit.cli.database import connect, identifier, literal
 from nearfit.cli.parquet import SCHEMA_KEY, arrow_schema, scan, stored_schema, time_unit
-from nearfit.core.files import STANDARD_OUTPUT, replacing
+from nearfit.core.files import replacing
 from nearfit.data.axis import Axis
 from nearfit.data.columns import Column
 
 _DISK_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 _HARMLESS = re.compile(r"[-+]+|[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-
-
-def _identity(path: Path) -> tuple[int, int] | None:
-    """The same for every name of a file. `-` is the file behind standard input, if there is one."""
-    with contextlib.suppress(OSError):
-        status = os.fstat(sys.stdin.fileno()) if str(path) == "-" else path.stat()
-        return status.st_dev, status.st_ino
-    return None
-
-
-def check_targets(targets: Mapping[str, Path], inputs: Sequence[Path]) -> None:
-    """Refuse, before any work, to write where it would fail or destroy something. The keys are the options' names."""
-    options: dict[Path, str] = {}
-    for option, target in targets.items():
-        if (other := options.setdefault(target.resolve(), option)) != option:
-            raise ValueError(f"{other} and {option} name the same file")
-        if target == STANDARD_OUTPUT:
-            continue
-        if target.is_file() and _identity(target) in map(_identity, inputs):
-            raise ValueError(f"{option} {target} is an input file, and will not be written over")
-        if any(path.is_dir() and target.resolve().is_relative_to(path.resolve()) for path in inputs):
-            raise ValueError(f"{option} {target} is in the input folder, where it would be read as data")
-        if target.is_dir():
-            raise ValueError(f"cannot write {option} {target}: it is a folder")
-        if not target.parent.is_dir():
-            raise ValueError(f"cannot write {option} {target}: its folder does not exist")
-        if not os.access(target if target.exists() else target.parent, os.W_OK):
-            raise ValueError(f"cannot write {option} {target}: it is read-only")
 
 
 def as_text(text: str) -> str:
