@@ -87,6 +87,7 @@ def test_groups_of_many_rows_are_shuffled_for_the_fits_the_facts_and_the_table(r
         "lwr -x x -x day -y y --tau 0.5,900d --band none",
         "lowess -x day -y y --by site --band simultaneous",
         "loess --formula y~np.exp(x) --weights w",
+        "lwr -x x -y y --tau 0.0005 --kernel tricube",
     ],
 )
 def test_the_rows_of_a_fit_get_what_they_would_as_new_points(run, options):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearfit.core.fit import Fit, classes_of
+from nearfit.core.warnings import collected_warnings
 from nearfit.data.arrays import Indices
 from nearfit.data.axis import Axis
 from nearfit.data.columns import Column, read_column
@@ -85,13 +86,14 @@ def numbers_at_rows(fitted: Any, rows: list[Column], band: Band, weights: Column
         return fitted.gathered(lambda fit, _, places: numbers_at_rows(fit, *among(places)), None, NO_NUMBERS)
     if not isinstance(fitted, LocalFit):
         return numbers_at(fitted, rows, band, weights)
-    numbers = numbers_at(fitted, None, band, None)
-    if fitted.sample.dropped:  # a row that lacks only y has a prediction too
-        dropped = np.flatnonzero(np.isnan(numbers[0]))
-        numbers = [each.copy() for each in np.broadcast_arrays(*numbers)]
+    if not fitted.sample.dropped:
+        return numbers_at(fitted, None, band, None)
+    with collected_warnings() as remarks:
+        numbers = [each.copy() for each in np.broadcast_arrays(*numbers_at(fitted, None, band, None))]
+        dropped = np.flatnonzero(np.isnan(numbers[0]))  # a row that lacks only y has a prediction too
         for column, values in zip(numbers, numbers_at(fitted, *among(dropped)), strict=True):
             column[dropped] = values
-    return numbers
+    return numbers_at(fitted, rows, band, weights) if remarks else numbers  # a warning must count all the rows
 
 
 class Layout(NamedTuple):
