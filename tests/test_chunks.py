@@ -15,8 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 
 import nearfit as nf
-from nearfit.core.fit import collected_warnings
 from nearfit.core.partitions import Partitions
+from nearfit.core.warnings import collected_warnings
 from nearfit.local.summarised import median, summary
 from nearfit.workflows.chunked import groups as chunked_groups
 
@@ -388,6 +388,25 @@ def test_groups(model, formula, batch, monkeypatch):
         assert_allclose(fits.predict(table[:99]), whole.predict(table[:99]), atol=1e-10)
         assert_allclose(fits["west", 2].predict(table[:5]), whole["west", 2].predict(table[:5]), atol=1e-10)
         assert fits.summary() == whole.summary()
+
+
+@pytest.mark.parametrize(
+    ("model", "formula", "options", "batch"),
+    [
+        (nf.lwr, "y ~ day", {"robust": 1}, 10**6),
+        (nf.lwr, "y ~ x + z", {}, 600),
+        (nf.loess, "y ~ x", {"span": "auto"}, 600),
+        (nf.polynomial, "y ~ x", {}, 600),
+    ],
+)
+def test_groups_choose_only_once(model, formula, options, batch, monkeypatch):
+    monkeypatch.setattr(chunked_groups, "BATCH_ROWS", batch)
+    table = FRAME[:1000]
+    fits, whole = (model(formula, each, by="k", weights="w", **options) for each in (frame(table), table))
+    expected, summaries = whole.interval(kind="prediction").upper, [fit.summary() for fit in whole.values()]
+    monkeypatch.setattr("nearfit.core.selection._choose", None)
+    assert_array_equal(fits.interval(kind="prediction").upper.compute(), expected)
+    assert [fit.summary() for fit in fits.values()] == summaries
 
 
 def test_groups_of_arrays_and_their_limits(monkeypatch, tmp_path):

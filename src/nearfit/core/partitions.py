@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from nearfit.core.fit import collected_warnings
 from nearfit.core.progress import progress
 from nearfit.core.threads import blocks, on_one_thread
+from nearfit.core.warnings import collected_warnings
 
 Delayed = Any
 _MERGED_AT_ONCE = 8
@@ -64,6 +64,11 @@ def tasks(work: Callable[..., Any]) -> Callable[..., Delayed]:
 
     shared = delayed(task := _Task(work), name=task.name, traverse=False)
     return lambda *arguments: delayed(_run, name="nearfit")(shared, *arguments)
+
+
+def parcel(value: Any) -> Delayed:
+    """A value for one task, which Dask neither searches for keys nor hashes."""
+    return tasks(lambda: value)()
 
 
 def _together(*pieces: Any) -> tuple[Any, ...]:

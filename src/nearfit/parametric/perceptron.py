@@ -8,11 +8,12 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 
 from nearfit.core.families import Family
-from nearfit.core.fit import Fit, read_only, warn
+from nearfit.core.fit import Fit, read_only
 from nearfit.core.lanes import aligned_empty
 from nearfit.core.lazy import lazy
 from nearfit.core.progress import stepping
 from nearfit.core.threads import blocks, in_parallel
+from nearfit.core.warnings import warn
 from nearfit.data.arrays import Floats, Indices, Mask
 from nearfit.data.copying import Each
 from nearfit.data.options import positive_number, true_or_false, whole_number

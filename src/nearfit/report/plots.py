@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from nearfit.core.fit import Fit, collected_warnings, warn
+from nearfit.core.fit import Fit
+from nearfit.core.warnings import collected_warnings, warn
 from nearfit.data.options import one_of
 from nearfit.local.fit import LocalFit
 from nearfit.parametric.least_squares import LinearFit, PolynomialFit, polynomial
@@ -48,18 +49,14 @@ def _draw_panel(fit: Fit, panel: Axes, title: str) -> None:
     panel.set_title(title, fontsize="small", parse_math=False)
 
 
-def plot_groups(groups: Groups, ax: Axes | None) -> Any:
+def plot_groups(groups: Groups, ax: Axes | None, band: Band | None = None) -> Any:
     if dimensions_of(groups._first) == 1:
-        curves.draw_groups(groups, ax := ax or new_axes())
+        curves.draw_groups(groups, ax := ax or new_axes(), band or Band())
         return ax
     grid = panels(ax or new_axes(), min(len(groups), _MOST_PANELS))
     for panel, (label, fit) in zip(grid, groups.items(), strict=False):
-        _draw_panel(
-            fit,
-            panel,
-            group_name(label)
-            + f" (the first {grid.size} of {len(groups):,})" * (panel is grid[0] and grid.size < len(groups)),
-        )
+        remark = f" (the first {grid.size} of {len(groups):,})" * (panel is grid[0] and grid.size < len(groups))
+        _draw_panel(fit, panel, group_name(label) + remark)
     return grid
 
 
@@ -70,6 +67,11 @@ def plot(fit: Any, ax: Axes | None, kind: str, at: Any = None, band: Band | None
     for remark in remarks[:1]:
         warn(remark)
     return drawn
+
+
+def plot_whole(fitted: Fit | Groups, ax: Axes, band: Band) -> Any:
+    """The main picture of a fit, or of groups."""
+    return plot_groups(fitted, ax, band) if isinstance(fitted, Groups) else plot(fitted, ax, "fit", band=band)
 
 
 def _draw(fit: Any, ax: Axes | None, kind: str, at: Any, band: Band | None) -> Any:

@@ -8,8 +8,9 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from nearfit.core.fit import Fit, calling_frame
+from nearfit.core.fit import Fit
 from nearfit.core.intake import read
+from nearfit.core.warnings import calling_frame
 from nearfit.data.arrays import Indices
 from nearfit.data.axis import SMALL_INTEGERS, Axis
 from nearfit.data.columns import Column, read_column, read_columns
@@ -96,8 +97,17 @@ class Terms(NamedTuple):
         return response_of(self.parsed, [column.part(rows) for column in columns], self.context)
 
 
+class Given:
+    """What a public function was given, in memory or in chunks."""
+
+    formula: Terms | None
+
+    def intercept(self, asked: Any) -> Any:
+        return asked if self.formula is None or self.formula.parsed.has_intercept else False
+
+
 @dataclass(frozen=True)
-class Inputs:
+class Inputs(Given):
     x: Any
     y: Any
     weights: Any
@@ -128,9 +138,6 @@ class Inputs:
             by = pick(table, names, "always") if (names := keys_named(by)) else read_columns(by, "group", "always")
         response = terms.response(table)
         return cls(terms.predictors(table), response, weights, missing, by, terms)
-
-    def intercept(self, asked: Any) -> Any:
-        return asked if self.formula is None or self.formula.parsed.has_intercept else False
 
     def in_columns(self, outcome: Outcome) -> "Inputs":
         """With x as a list of columns, and y and the weights as one each, so that rows can be taken."""
