@@ -177,7 +177,8 @@ def linear(
         by: Each row's group, or with a formula its column. The result is then `Groups`, with a fit for each.
     """
     inputs = _inputs("linear", x, y, weights, missing, by, intercept)
-    return inputs.fit(lambda sample: least_squares.linear(sample, inputs.intercept(intercept), ridge, collinear))
+    intercept = inputs.intercept(intercept)  # here, lest Dask send the inputs along with each task
+    return inputs.fit(lambda sample: least_squares.linear(sample, intercept, ridge, collinear))
 
 
 def polynomial(
@@ -249,10 +250,8 @@ def logistic(
         SeparationError: If some terms predict a class perfectly, and there is no penalty.
     """
     inputs = _inputs("logistic", x, y, weights, missing, by, intercept, solver=solver)
-    how = Solver(solver, rate, epochs, standardize, seed)
-    return inputs.fit(
-        lambda sample: fit_logistic(sample, inputs.intercept(intercept), ridge, firth, collinear, how), "binomial"
-    )
+    how, intercept = Solver(solver, rate, epochs, standardize, seed), inputs.intercept(intercept)
+    return inputs.fit(lambda sample: fit_logistic(sample, intercept, ridge, firth, collinear, how), "binomial")
 
 
 def perceptron(

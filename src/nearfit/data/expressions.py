@@ -19,7 +19,6 @@ _CODINGS = frozenset(
 _NUMPY = """abs sign sqrt cbrt square power exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan arctan2
     sinh cosh tanh arcsinh hypot radians degrees floor ceil round minimum maximum clip where"""
 _ARITHMETIC = frozenset({"log", "log2", "log10", "exp", "exp2", "exp10"} | {f"np.{name}" for name in _NUMPY.split()})
-FUNCTIONS = frozenset({"I", "C", "Q", *_TRANSFORMS, *_CODINGS, *_ARITHMETIC})
 _CONTRASTS = "Treatment", "Helmert"  # may be passed to C without a call
 _CONSTANTS = "np.pi", "np.e"
 _QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')|`([^`]*)`""")

@@ -138,6 +138,14 @@ class LocalFit(Fit):
         table[0] += self._data.centre
         return table, flags
 
+    @lazy
+    def _own_estimates(self) -> tuple[Floats, Bits]:
+        table, flags = self._estimate(self._data.x, Want.VALUE)
+        return read_only(table), read_only(flags)
+
+    def _estimate_once(self, x: Floats, want: Want) -> tuple[Floats, Bits]:
+        return self._own_estimates if x is self._data.x and want is Want.VALUE else self._estimate(x, want)
+
     def _estimate_sorted(self, x: Floats, want: Want) -> tuple[Floats, Bits]:
         ordering = self._ordering_of(x)
         table, flags = self._estimate_distinct(ordering.points, want)
@@ -153,7 +161,7 @@ class LocalFit(Fit):
         short, rough = [], []
 
         def compute(x: Floats) -> Floats:
-            table, flags = self._estimate(x, want)
+            table, flags = self._estimate_once(x, want)
             if np.count_nonzero(flags):
                 short.append(int(np.count_nonzero(flags & _SHORT)))
                 rough.append(int(np.count_nonzero(flags & _APPROXIMATE)))
@@ -207,16 +215,19 @@ class LocalFit(Fit):
     @pointwise
     def flags(self, new: Any = None) -> Bits:
         """The `Flag` bits of each point, 0 where there is nothing to note."""
+        return self._for(new, lambda x: self._own_flags.copy() if x is self._data.x else self._flags_at(x))
 
-        def compute(x: Floats) -> Bits:
-            flags = self._estimate(x, Want.VALUE)[1].copy()
-            if x is not self._data.x:
-                flags[self._data.is_outside(x)] |= np.uint8(Flag.OUTSIDE)
-            if not self._model.kernel.compact:
-                flags[self._at(x, self._are_far)] |= np.uint8(Flag.FAR)
-            return flags
+    @lazy
+    def _own_flags(self) -> Bits:
+        return self._flags_at(self._data.x)
 
-        return self._for(new, compute)
+    def _flags_at(self, x: Floats) -> Bits:
+        flags = self._estimate_once(x, Want.VALUE)[1].copy()
+        if x is not self._data.x:
+            flags[self._data.is_outside(x)] |= np.uint8(Flag.OUTSIDE)
+        if not self._model.kernel.compact:
+            flags[self._at(x, self._are_far)] |= np.uint8(Flag.FAR)
+        return flags
 
     def _are_far(self, queries: Floats) -> Mask:
         points, window = self._data.rows.ordering.points, self._plain.bandwidth

@@ -5,7 +5,7 @@ The fit at a query is Σ ℓᵢ·yᵢ with ℓᵢ = kᵢ·Wᵢ, where W is prior
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -66,7 +66,7 @@ class Inference:
 
     def _with_noise(self, column: Floats) -> Smoother:
         """A smoother that also gives Σ k²·column, and Σ ℓ²."""
-        return replace(self.smoother, noise=(column, self.smoother.rows.ordering.merge(self._squared_weights)))
+        return self.smoother.with_noise(column, self.smoother.rows.ordering.merge(self._squared_weights))
 
     @lazy
     def _even_column(self) -> Floats:

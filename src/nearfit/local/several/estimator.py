@@ -21,7 +21,6 @@ from nearfit.local.solve import RELATIVE, Want
 # These affect only the time.
 _TO_START, _TO_CONDENSE, _TO_INTERPOLATE = 3e8, 4000, 4000  # multiply-adds: once, for each row, for each query
 _CROWDED = 1 / 16  # rows for each node of a block, with fewer of which the direct engine is as fast
-_DISTANT = 7.0  # bandwidths
 
 _SPARE = 3  # nodes on each axis by which the stand-ins that answer outnumber those that check them
 
@@ -71,7 +70,7 @@ class ScatteredEstimator(DirectEstimator):
             yield attempt.run
 
     def _lattice_pays(self, job: Job) -> bool:
-        if job.terms.degree and self._has_distant_levels:
+        if job.terms.degree and self._level_gaps.any():  # a slope across them is lost in the lattice's rounding
             return False
         mesh, usual = self._mesh(job.terms.degree), job.windows.bandwidth == 1
         passes = 2 * self.live.x.shape[1] + (3 * job.terms.degree + 2) * int(usual.sum())  # over a patch
@@ -100,12 +99,6 @@ class ScatteredEstimator(DirectEstimator):
     @lazy
     def _middle(self) -> Floats:
         return np.array([np.median(subsample(values)) for values in self.live.x])
-
-    @lazy
-    def _has_distant_levels(self) -> bool:
-        """Whether some predictor's values are so far apart that its slope is lost in the lattice's rounding."""
-        gaps = np.diff(np.sort(subsample(self.live.x))) * np.sqrt(self.metric)[:, None]
-        return bool(((gaps == 0) | (gaps > _DISTANT)).all(axis=1).any())
 
     def _mesh(self, degree: int, squared: bool = False) -> Mesh:
         """For K, or for K², which is a Gaussian √2 times narrower."""
