@@ -113,3 +113,66 @@ def test_the_bias_of_a_pilot_on_precise_data_is_not_serial_correlation(noise, co
     x = np.repeat(np.linspace(-3, 3, 100), copies)
     y = np.sin(2 * x) + noise * np.sqrt(copies) * np.random.default_rng(0).normal(size=x.size)
     assert nf.lwr(x, y).serial_correlation == 0
+
+
+WEEK = np.array([0.2, 0.4, 0.5, 0.6, 0.8, -1.1, -1.4])
+
+
+def wave(period):
+    return lambda t: np.sin(2 * np.pi * t / period)
+
+
+@pytest.mark.parametrize(
+    ("steps", "ties", "period", "shape", "noise", "rho"),
+    [
+        (730, 20, 7, lambda t: WEEK[t % 7], 1.0, 0),
+        (120, 50, 7, wave(7), 0.3, 0),
+        (730, 1, 7, wave(7), 0.3, 0),
+        (5000, 1, 7, wave(7), 1.0, 0),  # shorter than the first stretches
+        (144, 1, 12, lambda t: (1 + t / 70) * wave(12)(t) + 0.3 * wave(6)(t), 0.1, 0),
+        (730, 1, 12, lambda t: 2 * wave(12)(t), 1.0, 0.9),
+        (2000, 1, 24, wave(24), 0.5, 0.7),
+    ],
+)
+def test_a_regular_cycle_is_followed_and_is_not_noise(steps, ties, period, shape, noise, rho):
+    x = np.repeat(np.arange(steps), ties)
+    truth = 2 * np.sin(5 * x / steps) + shape(x)
+    y = truth + noise * autoregressive(x.size, rho)
+    fit = nf.lwr(x, y)
+    band, taus = fit.interval(), np.geomspace(1 if ties == 1 else 0.25, 60, 20)
+    assert error(fit, truth) < 1.3 * best_error(x, y, truth, taus)
+    assert fit.serial_correlation == pytest.approx(rho, abs=0.07)
+    assert np.mean((band.lower < truth) & (truth < band.upper)) > 0.88
+    assert f"a cycle that repeats {round((steps - 1) / period)} times" in fit.selection.method
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_classes_and_counts_follow_a_cycle(family):
+    random, x = np.random.default_rng(0), np.repeat(np.arange(364), 30 if family == "binomial" else 1)
+    truth = 1 / (1 + np.exp(-WEEK[x % 7])) if family == "binomial" else 50 * np.exp(WEEK[x % 7] + x / 364)
+    y = random.random(x.size) < truth if family == "binomial" else random.poisson(truth)
+    fit = nf.lwr(x, y, family=family)
+    assert error(fit, truth) < 0.4 * error(nf.lwr(x, y, tau=7, family=family), truth)
+    assert fit.serial_correlation == 0
+
+
+def test_a_cycle_is_followed_on_calendar_months_with_some_missing():
+    random, month = np.random.default_rng(0), np.arange(240)
+    dates, truth, kept = np.datetime64("2000-01") + month, wave(12)(month), random.random(240) < 0.85
+    fit = nf.lwr(dates[kept], (truth + 0.3 * random.normal(size=240))[kept])
+    assert error(fit, truth[kept]) < 0.06
+    assert fit.serial_correlation == 0
+
+
+def test_a_faint_cycle_is_smoothed_away_and_named():
+    x = np.arange(2000)
+    fit = nf.lwr(x, np.sin(x / 300) + 0.3 * wave(7)(x) + autoregressive(2000, 0.6))
+    assert fit.tau > 30
+    assert "cycle" in fit.summary()
+
+
+@pytest.mark.parametrize("rho", [-0.5, 0, 0.6, 0.95])
+def test_noise_is_not_taken_for_a_cycle(rho):
+    x = np.linspace(-2, 2, 300)
+    fits = (nf.lwr(x, np.sin(2 * x) + 0.3 * autoregressive(300, rho, seed)) for seed in range(20))
+    assert not any("cycle" in fit.selection.method for fit in fits)

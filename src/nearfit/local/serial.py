@@ -22,7 +22,7 @@ from nearfit.local.validation import PILOT, Bins, Trial
 # by degree: 2·ζ(3/2) for a line, and by quadrature for a cubic.
 _LOG_DETERMINANT = {1: 5.22, 3: 8.2}
 _EVIDENCE = 7.0  # in twice the log-likelihood
-_FEWEST = 30
+FEWEST = 30  # points, from which to judge the noise
 
 
 class Correlation(NamedTuple):
@@ -41,7 +41,7 @@ class _Evidence(NamedTuple):
 
 
 def _weigh(bins: Bins, trial: Trial) -> _Evidence:
-    count, trace = bins.x.size, float(np.sum(bins.weight * trial.leverage))
+    count, trace = bins.x.size, bins.trace(trial)
     z = np.sqrt(bins.weight) * trial.residuals
     energy, products = float(np.sum(z * z)) + 1e-20, z[1:] * z[:-1]
     rho = min(max(float(products.sum()) / energy, 0.0), 0.999)
@@ -72,7 +72,7 @@ def _is_correlated(plain: _Evidence, best: _Evidence) -> bool:
 def find_correlation(bins: Bins, ladder: list[float], fit: Callable[[float, Polynomial], Trial]) -> Correlation:
     """`fit` gives the pilot of each bandwidth."""
     (plain, best), count = _winners(bins, ladder, lambda tau: fit(tau, PILOT)), bins.x.size
-    found = count >= _FEWEST and _is_correlated(plain, best)
+    found = count >= FEWEST and _is_correlated(plain, best)
     if found and plain.trace > count / 5 and best.rho > 0.75:
         # Where the noise is slight, even the narrowest lines leave a smooth bias, which cubics do not.
         white, correlated = _winners(bins, ladder, lambda tau: fit(tau, replace(PILOT, degree=3)))

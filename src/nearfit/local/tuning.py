@@ -25,12 +25,11 @@ class Search:
 
     def _select(self, parameter: str, ladder: Sequence[float], fit: Callable[[float], Trial],
                 between: Callable[[float, float], float]) -> Selection:  # fmt: skip
-        block = self.study.correlation.block
         ladder = [*ladder, *(value for value in self.also if min(ladder) <= value <= max(ladder))]
         return select(
             parameter,
             ladder,
-            lambda value: self.study.bins.score(fit(value), block),
+            lambda value: self.study.score(fit(value)),
             self.study.method,
             self.study.bins.unit,
             between,
@@ -69,7 +68,7 @@ class Search:
         if self.study.mostly_tied:
             bare = self.choose_tau(1, model)
             guarded, unguarded = (
-                self.study.bins.score(self.study.by_tau(tau, k, model), self.study.correlation.block)
+                self.study.score(self.study.by_tau(tau, k, model))
                 for tau, k in ((selection.chosen, neighbors), (bare.chosen, 1))
             )
             clearly_better = unguarded.validation < guarded.validation - 3 * unguarded.noise
@@ -85,9 +84,7 @@ class Search:
             return selection, least
 
         def error(k: int) -> float:
-            return self.study.bins.score(
-                self.study.by_tau(selection.chosen, k, model), self.study.correlation.block
-            ).validation
+            return self.study.score(self.study.by_tau(selection.chosen, k, model)).validation
 
         swings = {least: swing}
         while swings[neighbors] and neighbors < min(self.study.bins.x.size, _MOST_NEIGHBORS):

@@ -98,8 +98,14 @@ class Bins:
         value, leverage = smoother.at(self.x, Want.LEVERAGE).table
         return Trial(smoother, self.mean - value, leverage)
 
-    def score(self, trial: Trial, block: int) -> Score:
-        """`block` is the number of bins left out on each side of the one that is predicted."""
+    def trace(self, trial: Trial) -> float:
+        return float(np.sum(self.weight * trial.leverage))
+
+    def score(self, trial: Trial, block: int, missed: Floats) -> Score:
+        """`block` is the number of bins left out on each side of the one that is predicted.
+
+        `missed` is a further error of the fit, on which leaving rows out has no effect.
+        """
         whole, smoother = self.left_out >= self.weight, trial.smoother
         # Leaving out weight W at the query divides the residual by 1 - W·leverage. A block is as good as at the
         # query if it is far narrower than the window; otherwise, or if little weight remains, the bin is refitted.
@@ -118,8 +124,9 @@ class Bins:
             errors[refit] = (
                 self.mean[refit] - smoother.estimator.in_windows(windows, smoother.model, Want.VALUE).table[0]
             )
+        errors += missed
         losses = self.weight * errors**2 + np.where(whole | bool(block), self.scatter, self.scatter / retained**2)
-        training = self.weight * trial.residuals**2 + self.scatter
+        training = self.weight * (trial.residuals + missed) ** 2 + self.scatter
         total, leverages = np.sum(self._judged * self.weight), self.weight * trial.leverage
         # The noise that the fit can follow, taken where its parameters are spent.
         each = np.where(whole, self.weight * errors**2, losses * self.left_out / self.weight)

@@ -37,15 +37,17 @@ _LEAST_LEFT = 0.2  # a row that all but decides its own fit would be predicted w
 Fitted = TypeVar("Fitted", bound=LikelihoodFit)
 
 
-def _score(
-    family: Family, eta: Floats, leverage: Floats, y: Floats, weights: Floats, perfect: float, block: int = 0
-) -> Score:
-    """For rows or stretches, of which `block` are left out on each side. `perfect` is the saturated log-likelihood."""
+def _score(family: Family, eta: Floats, leverage: Floats, y: Floats, weights: Floats, perfect: float, block: int = 0,
+           noise: Floats | None = None) -> Score:  # fmt: skip
+    """For rows or stretches, of which `block` are left out on each side. `perfect` is the saturated log-likelihood.
+
+    `noise` is the part of the residuals that is left out, if not all of them.
+    """
     eta, leverage = eta.clip(-1e100, 200 if family == Family.POISSON else 1e100), leverage.clip(max=1e100)
     fit = terms_at(family, eta, y)
     trace = float(np.sum(weights * fit.variance * leverage))
     # What is left out acts as one row, with the sums of its rows.
-    sums = [weights * each for each in (y, fit.mean, fit.variance)]
+    sums = [weights * each for each in (y if noise is None else fit.mean + noise, fit.mean, fit.variance)]
     events, mean, variance = (moving_sum(each, block) for each in sums) if block else sums
     variance = variance.clip(1e-200)
     left_out = left_out_eta(eta, events, fit._replace(mean=mean, variance=variance), variance * leverage, _LEAST_LEFT)
@@ -83,12 +85,15 @@ def _choose_on_line(
     share, queries, (weight, events) = judged.size / bins.x.size, bins.x[judged], pooled[:, judged]
 
     def score(value: float) -> Score:
-        found = LikelihoodSmoother(counts, window(value, bins.x), fit._model).at(queries)
+        found = LikelihoodSmoother(counts, bandwidth := window(value, bins.x), fit._model).at(queries)
+        eta, leverage, without = found.coefficients[0], found.leverage, study.without_cycle(bandwidth, fit._model)
+        noise = bins.unit * without.residuals[judged] if without else None
         if by_rows:
-            eta, leverage = np.repeat([found.coefficients[0], found.leverage], sizes, axis=1)
-            return _score(fit._family, eta, leverage, y, weights, perfect)
-        some = _score(fit._family, found.coefficients[0], found.leverage, events / weight, weight, perfect, block)
-        return some._replace(trace=some.trace / share, noise=some.noise * share)
+            eta, leverage = np.repeat([eta, leverage], sizes, axis=1)
+            noise = None if noise is None else y + np.repeat(noise - events / weight, sizes)
+            return study.leaning(_score(fit._family, eta, leverage, y, weights, perfect, noise=noise))
+        some = _score(fit._family, eta, leverage, events / weight, weight, perfect, block, noise)
+        return study.leaning(some._replace(trace=some.trace / share, noise=some.noise * share))
 
     return select(parameter, ladder, score, study.method, 1.0, halfway)
 
