@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, signal, stats
 
 import nearfit as nf
+from nearfit.core.newton import cholesky
 
 ROWS = np.arange(40.0)
 WAVE = np.sin(ROWS / 6) + 0.2 * np.cos(7 * ROWS)
@@ -341,3 +342,10 @@ def test_threads_and_layout_change_no_bit(monkeypatch):
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         nf.polynomial(X, Y, **options)
+
+
+def test_a_large_matrix_is_factored_in_several_steps():
+    terms = np.random.default_rng(0).normal(size=(600, 400))
+    expected = np.linalg.cholesky(matrix := terms.T @ terms)
+    cholesky(matrix, 400)
+    np.testing.assert_allclose(np.tril(matrix), expected, atol=1e-11)

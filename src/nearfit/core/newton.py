@@ -22,9 +22,9 @@ def _dot(one: Floats, row: int, other: Floats, other_row: int, count: int) -> fl
 
 
 @kernel
-def cholesky(matrix: Floats, size: int) -> None:
-    """Replace the lower triangle by L, where LLᵀ is the matrix. A pivot that is lost in rounding is kept positive."""
-    for i in range(size):
+def factor_rows(matrix: Floats, first: int, last: int) -> None:
+    """Some rows of `cholesky`, once the earlier ones are done. A pivot that is lost in rounding is kept positive."""
+    for i in range(first, last):
         for j in range(i):
             matrix[i, j] = (matrix[i, j] - _dot(matrix, i, matrix, j, j)) / matrix[j, j]
         matrix[i, i] = math.sqrt(max(matrix[i, i] - _dot(matrix, i, matrix, i, i), 1e-15 * matrix[i, i], 1e-300))
@@ -47,11 +47,21 @@ def backward(lower: Floats, size: int, vector: Floats) -> None:
             vector[k] -= lower[i, k] * vector[i]
 
 
+def _short_tasks(size: int) -> list[slice]:
+    """Over the lines of a triangle. Thousands of them take seconds, and Ctrl-C is heard only between kernels."""
+    return blocks(size, max(10**7 // max(size * size, 1), 1))
+
+
+def cholesky(matrix: Floats, size: int) -> None:
+    """Replace the lower triangle by L, where LLᵀ is the matrix."""
+    for part in _short_tasks(size):
+        factor_rows(matrix, part.start, part.stop)
+
+
 def inverse_of(lower: Floats) -> Floats:
-    """Of a lower triangle. Its columns are found in short tasks, as thousands of them take seconds."""
+    """Of a lower triangle."""
     size, lower, transposed = len(lower), np.ascontiguousarray(lower), np.eye(len(lower))
-    parts = blocks(size, max(10**7 // max(size * size, 1), 1))
-    in_parallel(lambda part: forward(lower, size, transposed, part.start, part.stop), parts)
+    in_parallel(lambda part: forward(lower, size, transposed, part.start, part.stop), _short_tasks(size))
     return transposed.T
 
 
@@ -67,12 +77,9 @@ def improves(search: Floats, objective: float) -> bool:
 
 
 @kernel
-def advance(
-    search: Floats, size: int, objective: float, gradient: Floats, information: Floats, factored: bool
-) -> float:
-    """Move to the next trial, given the objective and its derivatives at this one.
+def step_on(search: Floats, size: int, objective: float, gradient: Floats, factor: Floats) -> float:
+    """Move to the next trial, given the objective at this one, its gradient and the Cholesky factor of its information.
 
-    `information` becomes its Cholesky factor, unless it is `factored` already.
     Returns Newton's decrement gᵀI⁻¹g, which is twice the gain in sight, or infinity if the step had to be halved.
     """
     decrement = math.inf
@@ -80,12 +87,19 @@ def advance(
         search[BEST, 0] = objective
         for i in range(size):
             search[ACCEPTED, i], search[STEP, i] = search[TRIAL, i], gradient[i]
-        if not factored:
-            cholesky(information, size)
-        forward(information, size, search, STEP + 0 * size, STEP + 1 + 0 * size)
+        forward(factor, size, search, STEP + 0 * size, STEP + 1 + 0 * size)
         decrement = _dot(search, STEP + 0 * size, search, STEP + 0 * size, size)
-        backward(information, size, search[STEP])
+        backward(factor, size, search[STEP])
     for i in range(size):
         search[STEP, i] *= 1.0 if decrement < math.inf else 0.5
         search[TRIAL, i] = search[ACCEPTED, i] + search[STEP, i]
     return decrement
+
+
+def advance(
+    search: Floats, size: int, objective: float, gradient: Floats, information: Floats, factored: bool
+) -> float:
+    """As `step_on`. `information` becomes its Cholesky factor, unless it is `factored` already."""
+    if not factored:
+        cholesky(information, size)
+    return step_on(search, size, objective, gradient, information)

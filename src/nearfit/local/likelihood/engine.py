@@ -11,7 +11,7 @@ import numpy as np
 from nearfit.core.families import Family, terms_at
 from nearfit.core.jit import helper, kernel, routine
 from nearfit.core.lanes import keep_loops_rolled, load, load_first, splat, store
-from nearfit.core.newton import ACCEPTED, TRIAL, backward, cholesky, forward
+from nearfit.core.newton import ACCEPTED, TRIAL, backward, factor_rows, forward
 from nearfit.data.arrays import Floats, Indices
 from nearfit.local.engines.cells import Tree
 from nearfit.local.engines.chebyshev import NODES, ORDER
@@ -178,7 +178,7 @@ def _errors(window: Window, count: int, family: int, has_noise: bool) -> tuple[f
     work, shares, search, _, information = window[:5]
     end, terms, leverage = len(work), len(shares), 0.0
     evaluate(window, count, family, 0 * leverage)
-    cholesky(information, terms)
+    factor_rows(information, 0 * terms, terms)
     for a in range(terms):
         search[ACCEPTED, a] = window.query[a]
     forward(information, terms, search, ACCEPTED + 0 * terms, ACCEPTED + 1 + 0 * terms)

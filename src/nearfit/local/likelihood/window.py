@@ -12,7 +12,7 @@ import numpy as np
 from nearfit.core.families import Family, firth_gains, row_terms
 from nearfit.core.jit import helper, routine
 from nearfit.core.lanes import aligned_empty, keep_loops_rolled, load, splat, store, total
-from nearfit.core.newton import ACCEPTED, BEST, STEP, TRIAL, advance, cholesky, improves
+from nearfit.core.newton import ACCEPTED, BEST, STEP, TRIAL, factor_rows, improves, step_on
 from nearfit.data.arrays import Floats
 from nearfit.local.engines.monomials import DEPENDENT
 
@@ -136,7 +136,7 @@ def _penalise(window: Window, count: int, family: int, strength: float) -> float
     keep_loops_rolled()
     work, shares, _, _, information, turned = window[:6]
     end, terms, penalty = len(work), len(shares), 0.0
-    cholesky(information, terms)
+    factor_rows(information, 0 * terms, terms)
     for a in range(terms):
         penalty += strength * math.log(information[a, a])
     for k in range(0, count, WIDE):
@@ -242,7 +242,8 @@ def maximise(window: Window, count: int, family: int, tolerance: float, is_warm:
             objective += _penalise(window, count, family, strength * moving)
             if improves(search, objective):
                 _learn(window, steps > 3)
-        decrement = advance(search, len(shares), objective, gradient, information, count < 0)
+        factor_rows(information, zero, len(shares))
+        decrement = step_on(search, len(shares), objective, gradient, information)
         for a in range(len(shares) if is_pure or not strength else 0):
             window.unpenalised[a] = search[ACCEPTED, a] + (search[STEP, a] if decrement < mass else 0.0)
         if family == Family.GAUSSIAN.value:  # one step is exact
