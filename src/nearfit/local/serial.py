@@ -15,6 +15,7 @@ import numpy as np
 from nearfit.core.selection import beside, halfway
 from nearfit.core.threads import in_parallel
 from nearfit.core.validation import MOST_CORRELATION
+from nearfit.data.arrays import Floats
 from nearfit.local.estimate import Polynomial
 from nearfit.local.validation import PILOT, Bins, Trial
 
@@ -67,6 +68,12 @@ def _winners(bins: Bins, ladder: list[float], fit: Callable[[float], Trial]) -> 
 
 def _is_correlated(plain: _Evidence, best: _Evidence) -> bool:
     return plain.white > best.correlated + _EVIDENCE * best.unevenness
+
+
+def may_be_correlated(z: Floats, trace: float) -> bool:
+    """False only where the scores z of a fit rule out serial correlation, which spares looking for it."""
+    absorbed = 3 * trace / z.size
+    return bool(np.einsum("i,i", z[1:], z[:-1]) > (1 / math.sqrt(z.size) - absorbed) * np.einsum("i,i", z, z))
 
 
 def find_correlation(bins: Bins, ladder: list[float], fit: Callable[[float, Polynomial], Trial]) -> Correlation:

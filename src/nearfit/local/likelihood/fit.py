@@ -20,6 +20,7 @@ from nearfit.local.likelihood.smoother import Found, LikelihoodSmoother
 from nearfit.local.loess.interpolated import InterpolatedSmoother
 from nearfit.local.loess.model import LoessWindows
 from nearfit.local.models import LwrFit, LwrSurfaceFit
+from nearfit.local.serial import may_be_correlated
 from nearfit.local.solve import Want
 
 _POOL = 50  # the fewest rows on each side from which a dispersion is judged
@@ -160,7 +161,13 @@ class LikelihoodFit(LocalFit):
 
     @lazy
     def _inflation(self) -> float:
-        return self._data.study.inflation if len(self.sample.axes) == 1 and self._counts.z.size > 2 else 1.0
+        on_a_line = len(self.sample.axes) == 1 and self._counts.z.size > 2
+        return self._data.study.inflation if on_a_line and (self.selection or self._may_be_correlated) else 1.0
+
+    @property
+    def _may_be_correlated(self) -> bool:
+        (y, weights), mean = self._sorted, self._rows[0].clip(max=1e100)
+        return may_be_correlated(self._data.rows.ordering.merge(weights / weights.max() * (y - mean)), self.trace)
 
     @property
     def has_band(self) -> bool:
