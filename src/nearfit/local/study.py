@@ -21,7 +21,7 @@ from nearfit.local.validation import PILOT, Bins, Trial, by_bins
 _BINS = 800
 _FOLLOWED = 4.0  # a pilot with so many parameters for each repeat of a cycle keeps over 80% of it
 _BINS_A_CYCLE = 50
-_STRETCH = 2048  # points, in which to look for a cycle that the bins hide
+_STRETCH = 2000  # points, in which to look for a cycle that the bins hide
 _TURNS, _MOST_CYCLES = 3, 3
 
 
@@ -158,18 +158,22 @@ class Study:
 
     @lazy
     def _leftovers(self) -> Floats:
-        """For the pilot's scores z = w·e in each bin: Σ z, Σ z², Σ z·zₖ for the lags k = 1, 2, 3, and Σ (z·z₁)²."""
+        """For the pilot's scores z = w·e: Σ z and Σ z² in each bin.
+
+        Then Σ z·zₖ for the lags k = 1, 2, 3, and Σ (z·z₁)², of which only the totals over the bins have a meaning.
+        """
         bins, rows, curve = self.bins, self.rows, self._curve
 
         def add_up(chosen: slice, starts: Indices) -> Floats:
-            padded = np.zeros(chosen.stop - chosen.start + 3)
-            z = np.subtract(
-                rows.y[chosen] / bins.unit, np.interp(rows.ordering.x[chosen], bins.x, curve), out=padded[:-3]
-            )
+            z = rows.y[chosen] / bins.unit
+            z -= np.interp(rows.ordering.x[chosen], bins.x, curve)
             if rows.weights is not None:
                 z *= rows.weights[chosen]
-            lagged = [z * padded[lag : lag + z.size] for lag in range(4)]
-            return np.stack([np.add.reduceat(each, starts) for each in (z, *lagged, lagged[1] ** 2)])
+            squares, sums = z * z, np.zeros((6, starts.size))
+            sums[:2] = np.add.reduceat(z, starts), np.add.reduceat(squares, starts)
+            sums[2:5, 0] = [np.einsum("i,i", z[lag:], z[:-lag]) for lag in (1, 2, 3)]
+            sums[5, 0] = np.einsum("i,i", squares[1:], squares[:-1])
+            return sums
 
         return by_bins(add_up, bins.starts, rows.y.size)
 

@@ -70,7 +70,10 @@ class Bins:
 
             weight = sizes if w is None else np.add.reduceat(w, local)
             mean = total(rows.y[chosen]) / weight
-            scatter = total(np.square((rows.y[chosen] - np.repeat(mean, sizes)) / unit))
+            deviations = np.repeat(mean, sizes)
+            deviations -= rows.y[chosen]
+            deviations /= unit
+            scatter = total(np.square(deviations, out=deviations))
             one_row = np.ones(sizes.size) if w is None else total(w) / weight
             return np.stack([total(x[chosen]) / weight, weight, mean / unit, scatter, one_row])
 
