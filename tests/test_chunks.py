@@ -334,6 +334,13 @@ def test_a_summary_does_not_grow_with_the_rows(predictors):
     assert large < 1.05 * small
 
 
+def test_a_local_likelihood_takes_lazy_points():
+    x = np.linspace(0, 3, 200)
+    fit, points = nf.lwr(x, np.arange(200) % 3 == 0, tau=1, family="binomial"), da.from_array(x, chunks=70)
+    for ask in fit.predict, fit.derivative, lambda new: fit.interval(new).upper:
+        assert_allclose(ask(points).compute(), ask(x), atol=1e-6)
+
+
 def test_lazy_points_give_lazy_results(tmp_path):
     for start in range(0, ROWS, 3000):
         FRAME[start : start + 3000].to_parquet(tmp_path / f"{start:05}.parquet", index=False)

@@ -214,6 +214,15 @@ def test_crowds_of_rows_and_of_queries_are_as_defined(design, family, predictors
     assert fit._counts._stand_ins
 
 
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_the_derivative_is_that_of_the_interpolated_surface(family):
+    x = np.random.default_rng(0).normal(size=(3000, 2)) * [1, 50]
+    y = draw(family, np.sin(2 * x[:, 0]) + x[:, 1] / 100, np.random.default_rng(1))
+    fit, inside = nf.loess(x, y, span=0.3, family=family), x[:200] / 2
+    differences = [(fit.predict(inside + step) - fit.predict(inside - step)) / 2e-6 for step in 1e-6 * np.eye(2)]
+    assert_allclose(fit.derivative(inside), np.transpose(differences), rtol=1e-5, atol=1e-8)
+
+
 def test_the_rows_are_searched_once(monkeypatch):
     searches, search = [], LikelihoodSmoother._as_defined
     monkeypatch.setattr(LikelihoodSmoother, "_as_defined", lambda *given: searches.append(given[0]) or search(*given))

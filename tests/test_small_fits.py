@@ -17,7 +17,7 @@ from nearfit.core.jit import kernel
 from nearfit.core.ranks import median
 from nearfit.core.threads import elementwise, in_turns, out_of_turn
 from nearfit.local import models
-from nearfit.local.engines.sums import Flag
+from nearfit.local.engines.flags import Flag
 from nearfit.local.robust import read_passes
 from nearfit.local.running import moving_sum
 

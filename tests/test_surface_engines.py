@@ -15,7 +15,8 @@ import nearfit as nf
 from nearfit.local.engines.lattice import Lattice, Mesh, Placed
 from nearfit.local.engines.matrices import product
 from nearfit.local.engines.search import kth_distances
-from nearfit.local.engines.sums import FAINTEST, Windows
+from nearfit.local.engines.shapes import FAINTEST
+from nearfit.local.engines.sums import Windows
 from nearfit.local.several.direct import Job
 from nearfit.local.several.estimator import ScatteredEstimator
 from nearfit.local.solve import Want

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from nearfit.core.selection import Selection
     from nearfit.core.table import Table
     from nearfit.core.warnings import NearfitWarning
-    from nearfit.local.engines.sums import Flag
+    from nearfit.local.engines.flags import Flag
     from nearfit.local.fit import LocalFit
     from nearfit.parametric.fit import GlobalFit
     from nearfit.parametric.separation import SeparationError
@@ -49,7 +49,7 @@ _HOMES = {
     "Calibration": "workflows.calibration",
     "calibration": "workflows.calibration",
     "Fit": "core.fit",
-    "Flag": "local.engines.sums",
+    "Flag": "local.engines.flags",
     "GlobalFit": "parametric.fit",
     "Groups": "workflows.groups",
     "load": "workflows.saving",

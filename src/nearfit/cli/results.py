@@ -12,7 +12,7 @@ from nearfit.data.axis import Axis
 from nearfit.data.columns import Column, read_column
 from nearfit.data.copying import read_numbers
 from nearfit.data.sample import Sample
-from nearfit.local.engines.sums import Flag
+from nearfit.local.engines.flags import Flag
 from nearfit.local.fit import LocalFit
 from nearfit.report.words import Band
 from nearfit.workflows.groups import Groups, band_values, first_of, fits_of, keys_of

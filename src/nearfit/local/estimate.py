@@ -14,7 +14,8 @@ from nearfit.local.bandwidth import Width
 from nearfit.local.engines import direct
 from nearfit.local.engines.cells import NO_TREE, Tree, grow_tree
 from nearfit.local.engines.monomials import Monomials, monomials
-from nearfit.local.engines.sums import Kernel, Points, Task, Windows
+from nearfit.local.engines.shapes import Kernel
+from nearfit.local.engines.sums import Points, Task, Windows
 from nearfit.local.engines.sweep import Sweep
 from nearfit.local.ordering import Ordering
 from nearfit.local.panels import tabulate

@@ -19,7 +19,7 @@ from nearfit.data.arrays import Bits, Floats, Mask
 from nearfit.data.sample import Sample
 from nearfit.data.words import count
 from nearfit.local.bandwidth import Width, kth_distance
-from nearfit.local.engines.sums import Flag
+from nearfit.local.engines.flags import Flag
 from nearfit.local.estimate import Estimator, Polynomial
 from nearfit.local.inference import Inference
 from nearfit.local.ordering import Ordering

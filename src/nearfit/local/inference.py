@@ -14,6 +14,7 @@ from nearfit.core.lazy import lazy
 from nearfit.core.threads import elementwise
 from nearfit.data.arrays import Floats
 from nearfit.local.robust import cutoff, slope_of_influence
+from nearfit.local.serial import may_be_correlated
 from nearfit.local.smoother import Smoother
 from nearfit.local.solve import Want
 
@@ -139,10 +140,8 @@ class Inference:
 
     @property
     def may_be_correlated(self) -> bool:
-        """False only where the residuals rule out serial correlation, which spares looking for it."""
-        z = self.smoother.rows.ordering.merge(self._weighted(self._weights, self._residuals))
-        absorbed = 3 * self.trace / z.size
-        return bool(np.einsum("i,i", z[1:], z[:-1]) > (1 / math.sqrt(z.size) - absorbed) * np.einsum("i,i", z, z))
+        scores = self.smoother.rows.ordering.merge(self._weighted(self._weights, self._residuals))
+        return may_be_correlated(scores, self.trace)
 
     def _variances(self, smoother: Smoother, queries: Floats) -> Floats:
         if smoother is self._even and queries is smoother.rows.ordering.points:

@@ -16,7 +16,7 @@ from nearfit.data.options import is_auto, one_of, positive_number, whole_number
 from nearfit.data.sample import Sample
 from nearfit.data.words import count
 from nearfit.local.bandwidth import Nearest, Width
-from nearfit.local.engines.sums import KERNELS
+from nearfit.local.engines.shapes import KERNELS
 from nearfit.local.estimate import Estimator, Polynomial
 from nearfit.local.fit import LocalFit
 from nearfit.local.prepared import Prepared, Several

@@ -14,7 +14,9 @@ from nearfit.core.ranks import median
 from nearfit.core.threads import out_of_turn
 from nearfit.data.arrays import Bits, Floats, Indices
 from nearfit.local.engines import sweep
-from nearfit.local.engines.sums import RIM, Flag, Windows, compiled_reach, padded
+from nearfit.local.engines.flags import Flag
+from nearfit.local.engines.shapes import RIM, compiled_reach
+from nearfit.local.engines.sums import Windows, padded
 from nearfit.local.robust import MEDIANS, ROUNDING, bisquare, least_usual_cutoff
 from nearfit.local.smoother import Smoother
 from nearfit.local.solve import DOUBT_ROW, VALUE_ROW, clearance, new_answers, solve_kernel, tolerance_of

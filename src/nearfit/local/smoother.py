@@ -10,7 +10,9 @@ from nearfit.core.lazy import lazy
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats
 from nearfit.local.bandwidth import Bandwidth, Width, kth_distance
-from nearfit.local.engines.sums import RIM, Flag, Points, Windows, compact_weight, magnitude, reach
+from nearfit.local.engines.flags import Flag
+from nearfit.local.engines.shapes import RIM, compact_weight, magnitude, reach
+from nearfit.local.engines.sums import Points, Windows
 from nearfit.local.engines.sweep import Sweep
 from nearfit.local.estimate import ACCURACY, Estimates, Estimator, Polynomial
 from nearfit.local.ordering import Ordering

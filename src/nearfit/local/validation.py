@@ -11,7 +11,8 @@ from nearfit.core.selection import Score
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Indices
 from nearfit.local.bandwidth import Bandwidth, Nearest, kth_distance
-from nearfit.local.engines.sums import KERNELS, Windows
+from nearfit.local.engines.shapes import KERNELS
+from nearfit.local.engines.sums import Windows
 from nearfit.local.estimate import Polynomial
 from nearfit.local.ordering import Ordering
 from nearfit.local.running import moving_sum

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nearfit.data.words import count
-from nearfit.local.engines.sums import Flag
+from nearfit.local.engines.flags import Flag
 from nearfit.local.fit import LocalFit
 from nearfit.local.likelihood.fit import LikelihoodFit
 from nearfit.local.loess.model import LoessFit

@@ -12,7 +12,8 @@ from nearfit.core.lanes import aligned_empty, keep_loops_rolled, load, load_firs
 from nearfit.data.arrays import Floats, Indices
 from nearfit.local.engines.matrices import ROWS, multiply
 from nearfit.local.engines.monomials import Monomials, recentre
-from nearfit.local.engines.sums import LANES, Balls, Kernel, Sums, ball_weight, padded
+from nearfit.local.engines.shapes import Kernel, ball_weight
+from nearfit.local.engines.sums import LANES, Balls, Sums, padded
 
 ROUNDING = 4e-15  # of a sum, as a share of the sum of its terms' sizes
 _TILE = 32  # rows whose weights fit the first cache

@@ -18,19 +18,9 @@ from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Bits, Floats, Indices
 from nearfit.local.engines.cells import Tree
 from nearfit.local.engines.chebyshev import NODES, ORDER
-from nearfit.local.engines.sums import (
-    RIM,
-    Flag,
-    Kernel,
-    Points,
-    Sums,
-    Task,
-    Windows,
-    compiled_reach,
-    compiled_weight,
-    packed_slots,
-    padded,
-)
+from nearfit.local.engines.flags import Flag
+from nearfit.local.engines.shapes import RIM, Kernel, compiled_reach, compiled_weight
+from nearfit.local.engines.sums import Points, Sums, Task, Windows, packed_slots, padded
 
 _WIDTH = 8
 _BLOCK, _VISITS = 512, 150_000  # the most queries in a task, and the rows that make one worth a thread

@@ -5,8 +5,10 @@ import math
 import numpy as np
 
 from nearfit.data.arrays import Floats
+from nearfit.local.engines.flags import Flag
 from nearfit.local.engines.monomials import Monomials
-from nearfit.local.engines.sums import FAINTEST, Balls, Flag, Points, Sums, packed_slots, pairs_of
+from nearfit.local.engines.shapes import FAINTEST
+from nearfit.local.engines.sums import Balls, Points, Sums, packed_slots, pairs_of
 
 
 def with_errors(

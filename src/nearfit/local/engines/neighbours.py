@@ -12,22 +12,10 @@ import numpy as np
 from nearfit.core.jit import helper, kernel
 from nearfit.core.lanes import aligned_empty, keep_loops_rolled, load, load_first, splat, sqrt, store, total, where
 from nearfit.data.arrays import Bits, Floats, Indices, Mask
+from nearfit.local.engines.flags import Flag
 from nearfit.local.engines.monomials import DEPENDENT, Monomials, recentre
-from nearfit.local.engines.sums import (
-    FAINTEST,
-    RIM,
-    Balls,
-    Flag,
-    Kernel,
-    Sums,
-    Windows,
-    ball_weight,
-    compiled_weight,
-    magnitude,
-    packed_slots,
-    padded,
-    reach,
-)
+from nearfit.local.engines.shapes import FAINTEST, RIM, Kernel, ball_weight, compiled_weight, magnitude, reach
+from nearfit.local.engines.sums import Balls, Sums, Windows, packed_slots, padded
 
 _WIDE = 16
 _DISTINCT = 0.03  # if less than this share of a term's sum of squares is its own, the sums have lost too many digits

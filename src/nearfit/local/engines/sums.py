@@ -15,81 +15,16 @@ number of predictors.
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import IntFlag
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from nearfit.core.jit import helper
-from nearfit.core.lanes import Lanes, exp, sqrt, where
 from nearfit.core.lazy import lazy
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Bits, Floats, Indices
 
 LANES = 8  # queries solved at once; arrays of sums are padded to a multiple of it
 LANE_NUMBERS = np.arange(float(LANES))
-EPSILON = float(np.finfo(np.float64).eps)
-RIM = 4 * EPSILON  # positions this close, relative to their size, differ by rounding only
-FAINTEST = 300.0  # on several predictors, Gaussian weights are followed down to e⁻³⁰⁰, so that K² is still in range
-
-
-class Flag(IntFlag):
-    """Why a fitted value deserves a second look."""
-
-    LOWER_DEGREE = 1  # the window could not determine the polynomial
-    EMPTY_WINDOW = 2  # no row had weight, so the nearest rows were used
-    WIDENED = 4  # robust passes left too few rows, so the window grew
-    OUTSIDE = 8  # beyond the range of the data
-    FAR = 16  # many bandwidths from the rows that determine the value
-    FIRTH = 32  # the window has too few of one class, or too few counts, so its likelihood was penalised
-    APPROXIMATE = 64  # in a fit to chunks, the exact value would need rows that the summaries cannot replace
-
-
-@dataclass(frozen=True)
-class Kernel:
-    """The weight of a row at u bandwidths from the query: exp(-u²/2), or (1 - |u|^inner)^outer for |u| < trim."""
-
-    name: str
-    inner: int = 0
-    outer: int = 0
-    trim: float = 1.0
-    roughness: float = 1.8  # for simultaneous bands: the length of ℓ/‖ℓ‖ as the query moves, for each unit of trace
-
-    @property
-    def compact(self) -> bool:
-        return self.inner > 0
-
-
-def reach(at: Any, bandwidth: Any, trim: Any) -> Any:
-    """Under a compact kernel, rows strictly between at - reach and at + reach have weight."""
-    return trim * bandwidth - RIM * (abs(at) + bandwidth)
-
-
-def compact_weight(u: Any, inner: int, outer: int) -> Any:
-    """(1 - |u|^inner)^outer, for |u| < 1 and the exponents of a kernel or of its square."""
-    base = 1 - (u * u * abs(u) if inner == 3 else u * u)
-    weight = base * base * base if outer >= 3 else base if outer else 0 * base + 1
-    return weight * weight if outer % 2 == 0 else weight
-
-
-compiled_reach, compiled_weight = helper(reach), helper(compact_weight)  # the same formulas, on lanes
-
-
-@helper
-def ball_weight(square: Lanes, limit: Any, sharpness: Any, inner: int, outer: int) -> Lanes:
-    """The kernel weight at a squared distance. The arguments are those of `Balls` and `Kernel`."""
-    if inner:
-        return where(square < limit * limit, compiled_weight(sqrt(square) * sharpness, inner, outer), 0.0)
-    exponent = square * (-0.5 * sharpness * sharpness)
-    return where(exponent > -FAINTEST, exp(exponent), 0.0)
-
-
-KERNELS = {
-    "gaussian": Kernel("gaussian"),
-    "tricube": Kernel("tricube", 3, 3, roughness=2.1),
-    "epanechnikov": Kernel("epanechnikov", 2, 1, roughness=2.2),
-    "uniform": Kernel("uniform", 1, 0, roughness=8.0),  # has no length; this matches Pickands' tail at 3 errors
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,11 +72,6 @@ class Balls(NamedTuple):
 
     def take(self, chosen: Indices) -> "Balls":
         return Balls(*(each.take(chosen, axis=-1) for each in self))
-
-
-def magnitude(at: Floats, metric: Floats | None) -> Floats:
-    """The size of each query's coordinates, to which their rounding is in proportion."""
-    return np.abs(at) if metric is None else np.maximum.reduce(np.sqrt(metric)[:, None] * np.abs(at))
 
 
 class Sums(NamedTuple):

@@ -22,17 +22,8 @@ from nearfit.core.jit import helper, kernel
 from nearfit.core.lanes import Lanes, join, keep_loops_rolled, load, load_first, registers, splat, store, where
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats, Indices
-from nearfit.local.engines.sums import (
-    EPSILON,
-    Kernel,
-    Points,
-    Sums,
-    Task,
-    Windows,
-    compiled_reach,
-    compiled_weight,
-    padded,
-)
+from nearfit.local.engines.shapes import EPSILON, Kernel, compiled_reach, compiled_weight
+from nearfit.local.engines.sums import Points, Sums, Task, Windows, padded
 
 Edges = NDArray[np.int32]  # [group, 6]
 

@@ -10,8 +10,9 @@ from nearfit.core.lazy import lazy
 from nearfit.data.arrays import Floats, Indices
 from nearfit.data.scale import binary_unit, centre_and_spread
 from nearfit.local.engines.cells import Tree, grow_tree
+from nearfit.local.engines.shapes import FAINTEST
 from nearfit.local.engines.stand_ins import Crowds
-from nearfit.local.engines.sums import FAINTEST, Points
+from nearfit.local.engines.sums import Points
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,10 +15,12 @@ from nearfit.data.arrays import Floats, Indices, Mask
 from nearfit.data.scale import subsample
 from nearfit.local.bandwidth import kth_distance
 from nearfit.local.engines.cells import NO_TREE, Tree
+from nearfit.local.engines.flags import Flag
 from nearfit.local.engines.monomials import Monomials
 from nearfit.local.engines.neighbours import balls, never_empty
 from nearfit.local.engines.search import Neighbourhood, kth_distances, neighbourhoods, squared_distances, visit
-from nearfit.local.engines.sums import FAINTEST, Balls, Flag, Points, Windows
+from nearfit.local.engines.shapes import FAINTEST
+from nearfit.local.engines.sums import Balls, Points, Windows
 from nearfit.local.estimate import Polynomial
 from nearfit.local.likelihood.counts import Counts
 from nearfit.local.likelihood.engine import COEFFICIENTS, FLAGS, ON_SURFACE, allowed_errors, fit_run

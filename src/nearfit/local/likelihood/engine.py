@@ -17,7 +17,8 @@ from nearfit.local.engines.cells import Tree
 from nearfit.local.engines.chebyshev import NODES, ORDER
 from nearfit.local.engines.monomials import Monomials, recentre
 from nearfit.local.engines.neighbours import multiply_out
-from nearfit.local.engines.sums import Balls, Kernel, Points, ball_weight
+from nearfit.local.engines.shapes import Kernel, ball_weight
+from nearfit.local.engines.sums import Balls, Points
 from nearfit.local.likelihood.window import (
     EVENTS,
     KERNEL,

@@ -9,6 +9,7 @@ import numpy as np
 from nearfit.core.families import Family, saturated, terms_at
 from nearfit.core.fit import Interval, read_only
 from nearfit.core.lazy import lazy
+from nearfit.core.pointwise import pointwise
 from nearfit.core.quantiles import critical_value
 from nearfit.data.arrays import Bits, Floats
 from nearfit.local.engines.sums import Points
@@ -20,6 +21,7 @@ from nearfit.local.likelihood.smoother import Found, LikelihoodSmoother
 from nearfit.local.loess.interpolated import InterpolatedSmoother
 from nearfit.local.loess.model import LoessWindows
 from nearfit.local.models import LwrFit, LwrSurfaceFit
+from nearfit.local.prepared import Several
 from nearfit.local.serial import may_be_correlated
 from nearfit.local.solve import Want
 
@@ -104,12 +106,18 @@ class LikelihoodFit(LocalFit):
         """The probability or mean at every input row, in input order. A dropped row has NaN."""
         return read_only(self._mean(self._announced(None, Want.VALUE)[0]))
 
+    @pointwise
     def predict(self, new: Any = None) -> Floats:
         """The probability or mean at new points. `flags` says where the local polynomial was extended or penalised."""
         return self.fitted.copy() if new is None else self._mean(self._announced(new, Want.VALUE)[0])
 
+    @pointwise
     def derivative(self, new: Any = None) -> Floats:
         """The slope of the probability or mean (per day, for dates), or [point, predictor] if there are several."""
+        curve, data = self._curve, self._data
+        if self.degree and isinstance(curve, InterpolatedLikelihood) and isinstance(data, Several):
+            blend = self._for(new, lambda x: curve.at(x, slopes=True).coefficients)
+            return np.asarray((blend[1:] * terms_at(self._family, blend[0]).variance).T / data.scales)
         eta = self._for(new, lambda x: self._estimate(x, Want.COEFFICIENTS)[0][0])
         return np.asarray((super().derivative(new).T * terms_at(self._family, eta).variance).T)
 
@@ -197,6 +205,7 @@ class LikelihoodFit(LocalFit):
         columns = self._counts.points.columns
         return Counts(Points(ordering.points, np.concatenate([columns, dispersion * columns])), self._family)
 
+    @pointwise
     def interval(self, new: Any = None, level: float = 0.95, kind: str = "confidence", method: str | None = None,
                  weights: Any = None) -> Interval:  # fmt: skip
         """A band at new points, or at every input row. It is built on the link scale, and so stays in range.

@@ -14,9 +14,9 @@ from nearfit.core.families import terms_at
 from nearfit.core.lazy import lazy
 from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Bits, Floats, Indices, Mask
+from nearfit.local.engines.flags import Flag
 from nearfit.local.engines.kdtree import LEAF, KdTree, grow
-from nearfit.local.engines.sums import Flag
-from nearfit.local.engines.surface import blend
+from nearfit.local.engines.surface import blend, gradients
 from nearfit.local.likelihood.smoother import Found, LikelihoodSmoother
 from nearfit.local.ordering import Scatter
 
@@ -130,13 +130,15 @@ class InterpolatedLikelihood:
         tree = grow(points, self.limits[:, :, 0], np.flatnonzero(metric).tolist(), most)
         return replace(self, tree=tree) if tree.vertices.shape[1] > 2 * vertices else None
 
-    def at(self, queries: Floats, errors: bool = False) -> Found:
-        """Only the first coefficient is given. Outside the data this is the local fit itself."""
+    def at(self, queries: Floats, errors: bool = False, slopes: bool = False) -> Found:
+        """The coefficients are η and, if asked, its `slopes`. Outside the data this is the local fit itself."""
         at = np.ascontiguousarray(np.atleast_2d(queries))
         table, flags, cells = self._blended(at, errors)
         outside = ((at < self.limits[0]) | (at > self.limits[1])).any(axis=0)
         is_wild = self.direct.counts.excess(at, table[0]) > 0
+        coefficients = np.vstack([table[0], gradients(self.tree, at, self._at_vertices[0])]) if slopes else table[:1]
         if (rest := np.flatnonzero(outside | is_wild | self._is_doubtful(cells, table[0]))).size:
-            found = self._finer.at(at[:, rest], errors) if self._finer else self._direct_at(at[:, rest], False)
-            table[:, rest], flags[rest] = [found.coefficients[0], found.leverage, found.variance], found.flags
-        return Found(table[:1], table[1], table[2], flags)
+            found = self._finer.at(at[:, rest], errors, slopes) if self._finer else self._direct_at(at[:, rest], False)
+            coefficients[:, rest] = found.coefficients[: len(coefficients)]
+            table[1:, rest], flags[rest] = [found.leverage, found.variance], found.flags
+        return Found(coefficients, table[1], table[2], flags)

@@ -10,7 +10,8 @@ from nearfit.core.lazy import lazy
 from nearfit.data.arrays import Bits, Floats
 from nearfit.data.scale import subsample
 from nearfit.local.bandwidth import Bandwidth, Width
-from nearfit.local.engines.sums import Flag, Windows
+from nearfit.local.engines.flags import Flag
+from nearfit.local.engines.sums import Windows
 from nearfit.local.estimate import Polynomial
 from nearfit.local.likelihood.counts import Counts
 from nearfit.local.likelihood.direct import Direct

@@ -16,7 +16,7 @@ from nearfit.data.options import is_auto, one_of, positive_number, whole_number
 from nearfit.data.sample import Sample
 from nearfit.local.bandwidth import Nearest
 from nearfit.local.engines.kdtree import grow
-from nearfit.local.engines.sums import KERNELS
+from nearfit.local.engines.shapes import KERNELS
 from nearfit.local.estimate import Polynomial
 from nearfit.local.fit import LocalFit
 from nearfit.local.loess.direct import DirectSmoother

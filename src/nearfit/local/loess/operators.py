@@ -13,7 +13,8 @@ from nearfit.local.bandwidth import Nearest
 from nearfit.local.engines.monomials import Monomials
 from nearfit.local.engines.neighbours import Anchored, balls, never_empty, sum_balls, weigh_polynomials
 from nearfit.local.engines.search import squared_distances
-from nearfit.local.engines.sums import KERNELS, Balls, Points, Sums, Windows, compiled_weight
+from nearfit.local.engines.shapes import KERNELS, compiled_weight
+from nearfit.local.engines.sums import Balls, Points, Sums, Windows
 from nearfit.local.smoother import Smoother
 from nearfit.local.solve import Want, solve
 

@@ -15,7 +15,8 @@ from nearfit.core.threads import blocks, in_parallel
 from nearfit.data.arrays import Floats
 from nearfit.local.engines.direct import count_below
 from nearfit.local.engines.monomials import monomials
-from nearfit.local.engines.sums import EPSILON, LANE_NUMBERS, Sums, Windows, compiled_reach, padded, reach
+from nearfit.local.engines.shapes import EPSILON, compiled_reach, reach
+from nearfit.local.engines.sums import LANE_NUMBERS, Sums, Windows, padded
 from nearfit.local.engines.sweep import powers_of_u
 from nearfit.local.loess.operators import Operators, polynomials_of
 from nearfit.local.smoother import Smoother

@@ -8,7 +8,8 @@ import numpy as np
 from nearfit.core.lazy import lazy
 from nearfit.data.arrays import Bits, Floats
 from nearfit.local.bandwidth import Nearest
-from nearfit.local.engines.sums import Flag, Windows
+from nearfit.local.engines.flags import Flag
+from nearfit.local.engines.sums import Windows
 from nearfit.local.loess.operators import CarefulFits, Operators, operators, rows_with_weight
 from nearfit.local.loess.powers import PlainFits
 from nearfit.local.smoother import Smoother

@@ -12,10 +12,12 @@ from nearfit.data.arrays import Bits, Floats, Indices, Mask
 from nearfit.data.scale import subsample
 from nearfit.local.engines.blocked import ROUNDING, sum_block
 from nearfit.local.engines.errors import with_errors
+from nearfit.local.engines.flags import Flag
 from nearfit.local.engines.monomials import Monomials
 from nearfit.local.engines.neighbours import balls, never_empty, sum_balls
 from nearfit.local.engines.search import Neighbourhood, kth_distances, neighbourhoods, squared_distances, visit
-from nearfit.local.engines.sums import FAINTEST, Balls, Flag, Points, Sums, Windows
+from nearfit.local.engines.shapes import FAINTEST
+from nearfit.local.engines.sums import Balls, Points, Sums, Windows
 from nearfit.local.estimate import Polynomial
 from nearfit.local.ordering import Scatter
 from nearfit.local.solve import Want, solve, tolerance_of

@@ -10,10 +10,11 @@ from nearfit.core.threads import in_parallel
 from nearfit.data.arrays import Floats, Mask
 from nearfit.data.scale import subsample
 from nearfit.local.bandwidth import Bandwidth
+from nearfit.local.engines.flags import Flag
 from nearfit.local.engines.lattice import Lattice, Mesh, Placed
 from nearfit.local.engines.monomials import Monomials
 from nearfit.local.engines.stand_ins import Cell, Crowds
-from nearfit.local.engines.sums import Flag, Points, Sums, Windows, padded
+from nearfit.local.engines.sums import Points, Sums, Windows, padded
 from nearfit.local.estimate import Estimates, Polynomial
 from nearfit.local.several.direct import MANY_PAIRS, MOST_WORK, Attempt, DirectEstimator, Job, work_for_a_pair
 from nearfit.local.solve import RELATIVE, Want

@@ -11,7 +11,9 @@ from nearfit.data.arrays import Bits, Floats, Indices
 from nearfit.data.copying import limits_of
 from nearfit.data.sample import Coordinates, Sample
 from nearfit.local.bandwidth import Width, kth_distance
-from nearfit.local.engines.sums import KERNELS, Flag, Points, Windows
+from nearfit.local.engines.flags import Flag
+from nearfit.local.engines.shapes import KERNELS
+from nearfit.local.engines.sums import Points, Windows
 from nearfit.local.estimate import Estimator, Polynomial
 from nearfit.local.inference import Inference
 from nearfit.local.models import LwrFit, LwrSurfaceFit

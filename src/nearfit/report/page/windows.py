@@ -12,7 +12,7 @@ from nearfit.core.families import Family, terms_at
 from nearfit.data.arrays import Floats, Indices
 from nearfit.data.sample import Coordinates
 from nearfit.local.bandwidth import Width
-from nearfit.local.engines.sums import Flag
+from nearfit.local.engines.flags import Flag
 from nearfit.local.fit import LocalFit
 from nearfit.local.ordering import Ordering
 from nearfit.local.smoother import Rows, Smoother
