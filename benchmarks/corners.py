@@ -203,6 +203,8 @@ OTHERS = [
     Model("loess", {"span": "auto"}),
     Model("loess", {"span": 0.3, "surface": "direct"}),
     Model("loess", {"span": 0.3, "family": "binomial"}),
+    Model("loess", {"span": 0.3, "family": "binomial"}, 2),
+    Model("lwr", {"tau": 0.3, "family": "binomial"}, 2),
     Model("lwr", {"family": "poisson"}),
     Model("polynomial", {}),
 ]
