@@ -1,6 +1,7 @@
 """`lwr` and `loess` with binomial and Poisson families, against the definition."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -288,6 +289,18 @@ def test_a_steep_surface_is_blended_from_a_finer_tree():
     assert blended._curve._finer
     assert gaps.mean() < 0.005
     assert gaps.max() < 0.125  # half a unit of η, where the mean is steepest
+
+
+def test_a_finer_tree_is_fitted_only_where_the_first_fails():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(5000, 2))
+    fit = nf.loess(x, draw("binomial", np.sin(2 * x).sum(axis=1), random), span=0.3, family="binomial")
+    finer, points = fit._curve._finer, fit._data.x
+    inside, outside = (points.compress(finer._in_region(points) == side, axis=1) for side in (True, False))
+    assert 0 < inside.shape[1] < outside.shape[1]
+    assert_allclose(finer._blended(inside, True)[0], replace(finer, region=None)._blended(inside, True)[0], atol=1e-6)
+    some = outside[:, :50].copy()
+    assert_allclose(finer.at(some).coefficients[0], finer.direct.afresh(some).coefficients[0], atol=1e-6)
 
 
 def test_the_default_band_covers_the_true_probability():

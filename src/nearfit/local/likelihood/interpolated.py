@@ -3,7 +3,7 @@
 A vertex whose window holds little but one class can have steep slopes, and a cubic would carry them far across its
 cells. So the blend is tried at a few rows of each cell, and a cell in which it fails takes the direct fit.
 If it fails only where both put the mean at 0 or 1, the direct fit is needed only where the blend does not.
-On several predictors, direct fits at many rows would take quadratic time, so a finer tree tries first.
+On several predictors, direct fits at many rows would take quadratic time, so a finer tree tries first, in those cells.
 """
 
 from dataclasses import dataclass, replace
@@ -32,6 +32,25 @@ class InterpolatedLikelihood:
     direct: LikelihoodSmoother
     tree: KdTree
     limits: Floats  # [(low, high), predictor, 1], of the data
+    region: Floats | None = None  # [box, (low, high), predictor]: of a finer tree, all that is fitted
+
+    def _in_region(self, points: Floats) -> Mask:
+        if self.region is None:
+            return np.ones(points.shape[1], np.bool_)
+        inside = np.zeros(points.shape[1], np.bool_)
+        for low, high in self.region[..., None]:
+            inside |= ((low <= points) & (points <= high)).all(axis=0)
+        return inside
+
+    @lazy
+    def _fitted_vertices(self) -> Mask:
+        return self._in_region(self.tree.vertices)
+
+    @lazy
+    def _leaves(self) -> Indices:
+        """Those in the region."""
+        leaves = np.flatnonzero(self.tree.splits[:, 0] == LEAF)
+        return leaves[self._in_region(self.tree.boxes[leaves].mean(axis=1).T)]
 
     def _direct_at(self, points: Floats, once: bool = True) -> Found:
         """At points [predictor, point] in any order."""
@@ -43,22 +62,25 @@ class InterpolatedLikelihood:
 
     @lazy
     def _at_vertices(self) -> tuple[Floats, Bits]:
-        vertices = self.tree.vertices
-        found, slots = self._direct_at(vertices), np.zeros((vertices.shape[1], len(vertices) + 1))
-        slots[:, : len(found.coefficients)] = found.coefficients[: slots.shape[1]].T
-        return slots.ravel(), found.flags
+        vertices, chosen = self.tree.vertices, self._fitted_vertices
+        found = self._direct_at(vertices[:, chosen])
+        slots, flags = np.zeros((chosen.size, len(vertices) + 1)), np.zeros(chosen.size, np.uint8)
+        slots[chosen, : len(found.coefficients)], flags[chosen] = found.coefficients[: slots.shape[1]].T, found.flags
+        return slots.ravel(), flags
 
     @lazy
     def _errors_at_vertices(self) -> Floats:
         """The logarithms of the leverage and the variance, with slopes from central differences."""
-        vertices, predictors = self.tree.vertices, len(self.tree.vertices)
+        vertices, predictors = self.tree.vertices.compress(self._fitted_vertices, axis=1), len(self.tree.vertices)
         steps = self.direct.bandwidth.at(vertices[0] if predictors == 1 else vertices) / 20
         steps = np.where(steps > 0, steps, np.ptp(vertices) / 1000 or 1.0)
         shifts = np.concatenate([np.zeros((1, predictors)), np.eye(predictors), -np.eye(predictors)])
         found = self._direct_at(np.concatenate(vertices + shifts[:, :, None] * steps, axis=1))
         logs = np.log(np.maximum([found.leverage, found.variance], 1e-300)).reshape(2, len(shifts), -1)
         slopes = (logs[:, 1 : 1 + predictors] - logs[:, 1 + predictors :]) / (2 * steps)
-        return np.concatenate([logs[:, :1], slopes], axis=1).swapaxes(1, 2).reshape(2, -1).copy()
+        slots = np.zeros((2, self._fitted_vertices.size, predictors + 1))
+        slots[:, self._fitted_vertices] = np.concatenate([logs[:, :1], slopes], axis=1).swapaxes(1, 2)
+        return slots.reshape(2, -1)
 
     def _blended(self, at: Floats, errors: bool) -> tuple[Floats, Bits, Indices]:
         """Also the cell of each point, by the number of its lowest vertex."""
@@ -86,10 +108,9 @@ class InterpolatedLikelihood:
         points, vertices = np.atleast_2d(self.direct.counts.points.x), self.tree.vertices.shape[1]
         size = points.shape[1]
         order = np.arange(size) if len(points) == 1 else Scatter(points).along_curve
-        spread = order[
-            np.linspace(0, size - 1, min(max(_TRIALS * vertices, _TRIAL_WORK // size), size)).astype(np.intp)
-        ]
-        return np.ascontiguousarray(points[:, spread])
+        count = min(max(_TRIALS * vertices, _TRIAL_WORK // size), size)
+        spread = points[:, order[np.linspace(0, size - 1, count).astype(np.intp)]]
+        return spread.compress(self._in_region(spread), axis=1)
 
     @lazy
     def _failed(self) -> tuple[Mask, Mask]:
@@ -100,7 +121,9 @@ class InterpolatedLikelihood:
         eta, is_penalised = found.coefficients[0], found.flags & np.uint8(Flag.FIRTH) > 0
         is_level = self._variance(eta) < np.where(is_penalised, _LEVEL, _CERTAIN)
         is_hidden = is_level & (self._variance(blended) < _LEVEL) & ((blended > 0) == (eta > 0))
-        is_off, (anywhere, visibly) = np.abs(blended - eta) > _FAILURE, np.zeros((2, vertices), np.bool_)
+        is_off, failed = np.abs(blended - eta) > _FAILURE, np.ones((2, vertices), np.bool_)
+        failed[:, self.tree.corners[self._leaves, 0]] = False  # outside the region there is no blend
+        anywhere, visibly = failed
         anywhere[cells[is_off]] = visibly[cells[is_off & ~is_hidden]] = True
         return anywhere, visibly
 
@@ -116,19 +139,20 @@ class InterpolatedLikelihood:
     @lazy
     def _finer(self) -> "InterpolatedLikelihood | None":
         """If it needs fewer fits than the rows in doubt would."""
-        points, metric, vertices = (
-            self.direct.counts.points.x,
-            self.direct.bandwidth.metric,
-            self.tree.vertices.shape[1],
-        )
+        points, metric, tree = self.direct.counts.points.x, self.direct.bandwidth.metric, self.tree
         if metric is None:
             return None
         (blended, *_), _, cells = self._blended(self._trials, False)
-        if self._is_doubtful(cells, blended).mean() * points.shape[1] < _FINER * (1 + _TRIALS) * vertices:
+        failed = self._leaves[self._failed[0][tree.corners[self._leaves, 0]]]
+        share = np.count_nonzero(self._is_doubtful(cells, blended)) / max(
+            np.isin(cells, tree.corners[failed, 0]).sum(), 1
+        )
+        if share * points.shape[1] < _FINER * (1 + _TRIALS) * tree.vertices.shape[1]:  # both are over all the leaves
             return None
-        most = points.shape[1] // (_FINER * int(np.count_nonzero(self.tree.splits[:, 0] == LEAF))) + 1
-        tree = grow(points, self.limits[:, :, 0], np.flatnonzero(metric).tolist(), most)
-        return replace(self, tree=tree) if tree.vertices.shape[1] > 2 * vertices else None
+        most = points.shape[1] // (_FINER * int(np.count_nonzero(tree.splits[:, 0] == LEAF))) + 1
+        finer = grow(points, self.limits[:, :, 0], np.flatnonzero(metric).tolist(), most)
+        is_worthwhile = finer.vertices.shape[1] > 2 * tree.vertices.shape[1]
+        return replace(self, tree=finer, region=tree.boxes[failed]) if is_worthwhile else None
 
     def at(self, queries: Floats, errors: bool = False, slopes: bool = False) -> Found:
         """The coefficients are η and, if asked, its `slopes`. Outside the data this is the local fit itself."""
