@@ -57,7 +57,7 @@ class Prepared:
     @lazy
     def limits(self) -> Floats:
         """[(low, high), predictor, 1]"""
-        return np.atleast_2d(self.coordinates(np.array(self.sample.limits))).T[:, :, None]
+        return self.coordinates(np.array(self.sample.limits)).T.reshape(2, -1, 1)
 
     @lazy
     def _scale(self) -> tuple[float, float]:
@@ -118,7 +118,7 @@ class Several(Prepared):
     def coordinates(self, points: Floats) -> Floats:
         with np.errstate(over="ignore"):
             scaled: Floats = points / self.scales[:, None]
-        return scaled.clip(-_FARTHEST, _FARTHEST, out=scaled)
+        return np.minimum(np.maximum(scaled, -_FARTHEST, out=scaled), _FARTHEST, out=scaled)
 
     def metric(self, tau: Floats) -> Floats:
         """That in which the bandwidth of each predictor is 1."""

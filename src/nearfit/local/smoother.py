@@ -134,9 +134,9 @@ class Smoother:
             bandwidth[lost] = self.bandwidth.widened(at[..., lost], rows, points.x[..., alive], terms)
         return Windows(at, bandwidth)
 
-    def final_windows(self, queries: Floats) -> Windows:
+    def final_windows(self, queries: Floats, layout: Layout | None = None) -> Windows:
         """The windows that the fits at these queries end up with."""
-        windows = Windows(queries, self.bandwidth.at(queries))
+        windows = Windows(queries, layout.windows.bandwidth.copy() if layout else self.bandwidth.at(queries))
         if self.robustness is not None and self.model.kernel.compact:
             starved = np.flatnonzero(self.estimator.in_windows(windows, self.model, Want.VALUE).flags)
             windows.bandwidth[starved] = self._widened(windows[starved]).bandwidth

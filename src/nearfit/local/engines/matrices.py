@@ -15,10 +15,10 @@ _DEPTH = 128  # lines of the right factor that stay in the cache
 
 
 @helper
-def multiply(left: Floats, right: Floats, result: Floats, rows: int, inner: int, add: bool) -> None:
-    """Write `left[:rows, :inner] @ right[:inner]` to `result`, or `add` it."""
+def multiply(left: Floats, right: Floats, result: Floats, rows: int, inner: int, add: bool, half: bool = False) -> None:
+    """Write `left[:rows, :inner] @ right[:inner]` to `result`, or `add` it. The lower `half` may be enough."""
     for row in range(0, rows, ROWS):
-        for column in range(0, result.shape[1], COLUMNS):
+        for column in range(0, row + ROWS if half else result.shape[1], COLUMNS):
             running = registers(ROWS, COLUMNS)
             for k in range(inner):
                 for i in range(ROWS):
@@ -29,9 +29,12 @@ def multiply(left: Floats, right: Floats, result: Floats, rows: int, inner: int,
 
 
 @kernel
-def _add_product(left: Floats, right: Floats, result: Floats) -> None:
+def _add_product(left: Floats, right: Floats, result: Floats, symmetric: bool) -> None:
     for first in range(0, len(right), _DEPTH):
-        multiply(left[:, first:], right[first:], result, len(left), min(_DEPTH, len(right) - first), True)
+        multiply(left[:, first:], right[first:], result, len(left), min(_DEPTH, len(right) - first), True, symmetric)
+    for row in range(len(result) if symmetric else 0):
+        for column in range(row):
+            result[np.uint64(column), np.uint64(row)] = result[np.uint64(row), np.uint64(column)]
 
 
 def _padded(matrix: Floats, rows: int, columns: int) -> Floats:
@@ -42,9 +45,9 @@ def _padded(matrix: Floats, rows: int, columns: int) -> Floats:
     return padded
 
 
-def product(left: Floats, right: Floats) -> Floats:
-    """`left @ right`, for work that is already spread over the cores."""
+def product(left: Floats, right: Floats, symmetric: bool = False) -> Floats:
+    """`left @ right`, for work that is already spread over the cores. A `symmetric` result takes half the time."""
     height, width = len(left), right.shape[1]
     left, right = _padded(left, ROWS, 1), _padded(right, 1, COLUMNS)
-    _add_product(left, right, result := np.zeros((len(left), right.shape[1])))
+    _add_product(left, right, result := np.zeros((len(left), right.shape[1])), symmetric)
     return result[:height, :width]

@@ -26,6 +26,10 @@ _BLOCK = 1 << 15  # blending weights held at once
 _ROWS = 2048
 
 
+def _gram(lines: Floats, weights: Floats) -> Floats:
+    return product(lines * weights, lines.T, symmetric=True)
+
+
 @dataclass(frozen=True, eq=False)
 class InterpolatedSmoother(Smoother):
     tree: KdTree = field(kw_only=True)
@@ -70,7 +74,7 @@ class InterpolatedSmoother(Smoother):
         table, flags = np.zeros((want.count(0), at.shape[1])), np.zeros(at.shape[1], np.uint8)
         values, vertex_flags = self._vertices.slots, self._vertices.flags
         operators = self._vertices.operators if own and want is not Want.VALUE else None
-        products = self._products if want is Want.VARIANCES else np.empty(0)
+        products = self._products if want is Want.VARIANCES else []
         flagged = bool(np.count_nonzero(vertex_flags))
 
         def interpolate(part: slice) -> None:
@@ -111,7 +115,7 @@ class InterpolatedSmoother(Smoother):
         is_near[self._blending(z)[0][:, :: self._size] // self._size] = True
         return np.flatnonzero(is_near)
 
-    def _add_up(self, count: int, terms: Callable[[Indices, Floats, Indices, Floats], list[Floats]]) -> Floats:
+    def _add_up(self, count: int, terms: Callable[[Indices, Floats, Indices, Floats], list[Floats]]) -> list[Floats]:
         """The sums over all points of `count` matrices over the slots.
 
         `terms` is given some neighbouring points, by number and by place, the slots of the vertices near them, and A/W.
@@ -126,26 +130,28 @@ class InterpolatedSmoother(Smoother):
         order = np.arange(points.shape[1]) if self.tree.order is None else self.tree.order
         parts = blocks(order.size, _ROWS if slots < 1000 or size == 2 else _ROWS // 4)
 
+        numbers = np.arange(slots).reshape(-1, size)
+
         def add(part: slice) -> tuple[Indices, list[Floats]]:
             z = points.take(order[part], axis=1)
-            near = np.arange(slots // size) if len(parts) == 1 else self._vertices_near(z)
-            used = (near[:, None] * size + np.arange(size)).ravel()
+            near = slice(None) if len(parts) == 1 else self._vertices_near(z)
+            used = numbers[near].ravel()
             return used, terms(order[part], z, used, operators.on(near, z).reshape(used.size, -1))
 
         if len(parts) == 1:
-            return np.array(add(parts[0])[1])
+            return [np.ascontiguousarray(each) for each in add(parts[0])[1]]
         totals = np.zeros((count, slots, slots))
         for batch in blocks(len(parts), 64 if size < 4 else 8):
             for used, matrices in in_parallel(add, parts[batch]):
                 for sum_so_far, matrix in zip(totals, matrices, strict=True):
                     sum_so_far[np.ix_(used, used)] += matrix
-        return totals
+        return list(totals)
 
     @lazy
-    def _products(self) -> Floats:
+    def _products(self) -> list[Floats]:
         """(A/W)·c·(A/W)ᵀ for each column c of `noise`, or only one if they are equal."""
         noise = self.noise[: 1 + bool(np.count_nonzero(self.noise[0] != self.noise[1]))]
-        return self._add_up(len(noise), lambda chosen, _, __, fits: [product(fits * c[chosen], fits.T) for c in noise])
+        return self._add_up(len(noise), lambda chosen, _, __, fits: [_gram(fits, c[chosen]) for c in noise])
 
     def fourth_order_trace(self) -> float:
         """tr N², where N = (I - L)(I - L)ᵀ - I, by cycling each product of L = B·A down to the slots."""
@@ -158,9 +164,9 @@ class InterpolatedSmoother(Smoother):
             cells = used.searchsorted(slots) * chosen.size + np.arange(chosen.size)[:, None]
             blending = np.asarray(np.bincount(cells.ravel(), shares.ravel(), fits.size), np.float64).reshape(fits.shape)
             return [
-                product(blending * counts[chosen], blending.T),
+                _gram(blending, counts[chosen]),
                 product(fits * merged[chosen], blending.T),
-                product(fits * squares[chosen], fits.T),
+                _gram(fits, squares[chosen]),
             ]
 
         btb, ab, aat = self._add_up(3, terms)

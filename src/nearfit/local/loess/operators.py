@@ -15,7 +15,7 @@ from nearfit.local.engines.neighbours import Anchored, balls, never_empty, sum_b
 from nearfit.local.engines.search import squared_distances
 from nearfit.local.engines.shapes import KERNELS, compiled_weight
 from nearfit.local.engines.sums import Balls, Points, Sums, Windows
-from nearfit.local.smoother import Smoother
+from nearfit.local.smoother import Layout, Smoother
 from nearfit.local.solve import Want, solve
 
 _BLOCK = 1 << 17  # distances held at once
@@ -70,7 +70,7 @@ class Operators(NamedTuple):
 
     def on(self, queries: Indices | slice, z: Floats) -> Floats:
         """[query, coefficient, row]: the weight of each coefficient on the y of a row at z, for each unit of its W."""
-        at, limit, sharpness, polynomials, anchors = (each[queries] for each in self[:5])
+        at, limit, sharpness, polynomials, anchors = [each[queries] for each in self[:5]]
         return weigh_polynomials(
             np.ascontiguousarray(z), self.metric, at, limit, sharpness, polynomials, anchors, self.terms
         )
@@ -120,6 +120,12 @@ class CarefulFits(NamedTuple):
         sums, anchored = sum_balls(points.x, points.columns, squares, windows, _TRICUBE, terms)
         return cls(sums, anchored, windows, is_empty, terms, metric)
 
+    @property
+    def has_distinct_terms(self) -> bool:
+        """Whether some window determined them all, and had no need to make them orthogonal."""
+        entries = (self.anchored.basis[:, :, : self.is_empty.size] != 0).sum(axis=(0, 1))
+        return bool(np.count_nonzero((entries == len(self.terms)) & (self.sums.flags == 0)))
+
     def operators(self, coefficients: int) -> Operators:
         (at, limit, sharpness), (basis, anchors) = self.windows, self.anchored
         polynomials = polynomials_of(self.sums, basis, self.terms.of_slots[:coefficients])
@@ -143,10 +149,10 @@ def rows_with_weight(smoother: Smoother) -> Points:
     return Points(*(each.compress(weights > 0, axis=1) for each in (z, np.array([weights, weights * y]))))
 
 
-def operators(smoother: Smoother, at: Floats, coefficients: int) -> Operators:
+def operators(smoother: Smoother, at: Floats, coefficients: int, layout: Layout | None = None) -> Operators:
     """For the first so many coefficients at each query, with 0 for those that it lacks. One predictor is sorted."""
     rows, metric = rows_with_weight(smoother), smoother.bandwidth.metric
-    radii = smoother.final_windows(at[0] if metric is None else at).bandwidth
+    radii = smoother.final_windows(at[0] if metric is None else at, layout).bandwidth
     terms = smoother.model.terms(len(at))
     terms, metric = (terms, np.ones(1)) if metric is None else (terms.determined_by(rows.x, metric), metric)
     k = cast(Nearest, smoother.bandwidth).k

@@ -12,7 +12,7 @@ from nearfit.local.engines.flags import Flag
 from nearfit.local.engines.sums import Windows
 from nearfit.local.loess.operators import CarefulFits, Operators, operators, rows_with_weight
 from nearfit.local.loess.powers import PlainFits
-from nearfit.local.smoother import Smoother
+from nearfit.local.smoother import Layout, Smoother
 from nearfit.local.solve import Want, solve
 
 _FEW_PAIRS = 1 << 20  # vertices times rows, for which choosing an engine would take longer than the slowest does
@@ -48,17 +48,25 @@ class VertexFits:
         if metric is None or self.at.shape[1] * direct.rows.y.size > _FEW_PAIRS:
             return None
         rows, terms = rows_with_weight(direct), direct.model.terms(metric.size)
-        if len(terms.determined_by(rows.x, metric)) < len(terms):
-            return None
         fits = CarefulFits.of(rows, Windows(self.at, direct.bandwidth.at(self.at)), terms, metric)
+        if not fits.has_distinct_terms and len(terms.determined_by(rows.x, metric)) < len(terms):
+            return None
         flags = cast(Bits, fits.sums.flags) | fits.is_empty * np.uint8(Flag.EMPTY_WINDOW)
         if direct.robustness is not None and np.count_nonzero(flags):
             return None
         solve(fits.sums, Want.COEFFICIENTS, np.inf, np.inf, table := np.empty((len(terms), flags.size)))
         return _Found(table, flags, fits)
 
+    @property
+    def _queries(self) -> Floats:
+        return self.at[0] if len(self.at) == 1 else self.at
+
+    @lazy
+    def _layout(self) -> Layout | None:
+        return self.direct.lay_out(self._queries)
+
     def _by_engines(self) -> _Found:
-        return _Found(*self.direct.at(self.at[0] if len(self.at) == 1 else self.at, Want.COEFFICIENTS)[:2])
+        return _Found(*self.direct.at(self._queries, Want.COEFFICIENTS, self._layout)[:2])
 
     @lazy
     def slots(self) -> Floats:
@@ -74,4 +82,4 @@ class VertexFits:
     def operators(self) -> Operators:
         """Of the slots."""
         source, size = self._found.source, len(self.at) + 1
-        return source.operators(size) if source else operators(self.direct, self.at, size)
+        return source.operators(size) if source else operators(self.direct, self.at, size, self._layout)
