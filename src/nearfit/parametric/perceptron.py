@@ -191,7 +191,9 @@ class _Learner:
                 self.best, self.least_error, self.best_bits = seen[best], errors[best], below[:, best].copy()
 
     def _prepare(self, passes_left: int) -> Indices:
-        if len(self.unscored) > 32:  # several weights cost little more than one, as the rows come from memory
+        if (
+            len(self.unscored) > 32 or not passes_left
+        ):  # several weights cost little more than one, as rows must be read
             self._score()
         return self._shuffled() if passes_left else np.empty(0, np.intp)
 
