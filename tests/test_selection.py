@@ -176,3 +176,22 @@ def test_noise_is_not_taken_for_a_cycle(rho):
     x = np.linspace(-2, 2, 300)
     fits = (nf.lwr(x, np.sin(2 * x) + 0.3 * autoregressive(300, rho, seed)) for seed in range(20))
     assert not any("cycle" in fit.selection.method for fit in fits)
+
+
+@pytest.mark.parametrize("size", [100, 10_000])
+def test_a_curve_on_very_skewed_x_is_not_taken_for_correlated_noise(size):
+    random = np.random.default_rng(0)
+    x = random.lognormal(0, 2, size)
+    truth = np.sin(np.log(x))
+    fit = nf.lwr(x, truth + 0.3 * random.normal(size=size))
+    assert fit.serial_correlation == 0
+    assert np.std(fit.fitted - truth) < 0.2
+
+
+def test_the_sparse_tail_does_not_decide_the_bandwidth_under_correlated_noise():
+    random = np.random.default_rng(0)
+    x, noise = np.sort(random.lognormal(0, 1.5, 2000)), lfilter([0.24], [1, -0.6], random.normal(size=2000))
+    fit = nf.lwr(x, np.log1p(x) + noise)
+    band = fit.interval()
+    assert fit.serial_correlation == pytest.approx(0.6, abs=0.1)
+    assert np.mean((band.lower < np.log1p(x)) & (np.log1p(x) < band.upper)) > 0.85

@@ -12,17 +12,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearfit.core.selection import beside, halfway
+from nearfit.core.selection import beside, doublings, halfway
 from nearfit.core.threads import in_parallel
 from nearfit.core.validation import MOST_CORRELATION
 from nearfit.data.arrays import Floats
 from nearfit.local.estimate import Polynomial
+from nearfit.local.smoother import width
 from nearfit.local.validation import PILOT, Bins, Trial
 
 # A Gaussian pilot with response H(ω) passes 1 - H to its residuals, and -2·Σ log(1 - H) is this many times its trace,
 # by degree: 2·ζ(3/2) for a line, and by quadrature for a cubic.
 _LOG_DETERMINANT = {1: 5.22, 3: 8.2}
 _EVIDENCE = 7.0  # in twice the log-likelihood
+_UNEVEN = 8  # times as far apart: sparse points, beside crowded ones
 FEWEST = 30  # points, from which to judge the noise
 
 
@@ -70,6 +72,15 @@ def _is_correlated(plain: _Evidence, best: _Evidence) -> bool:
     return plain.white > best.correlated + _EVIDENCE * best.unevenness
 
 
+def _is_uneven(x: Floats) -> bool:
+    crowded, sparse = np.quantile(x[8:] - x[:-8], [0.1, 0.9])
+    return bool(sparse > _UNEVEN * crowded)
+
+
+def _by_neighbours(bins: Bins, neighbors: int, narrowest: float) -> Trial:
+    return bins.fit(width(narrowest / 1024, neighbors, PILOT, bins.x), PILOT)
+
+
 def may_be_correlated(z: Floats, trace: float) -> bool:
     """False only where the scores z of a fit rule out serial correlation, which spares looking for it."""
     absorbed = 3 * trace / z.size
@@ -87,6 +98,11 @@ def find_correlation(bins: Bins, ladder: list[float], fit: Callable[[float, Poly
             # No AR(1) noise leaves smooth residuals around so narrow a fit, so those are still the curve.
             is_bias = correlated.trace > count / 6 and correlated.rho > 0.7
             best, found = correlated, _is_correlated(white, correlated) and not is_bias
+    if found and _is_uneven(bins.x):
+        # If no one bandwidth suits both the crowded x and the sparse, the bias that it leaves looks like such noise.
+        white, correlated = _winners(bins, doublings(8, count), lambda k: _by_neighbours(bins, round(k), ladder[0]))
+        best = min(best, correlated, key=lambda each: each.correlated)
+        found = _is_correlated(white, best)
     if not found:
         return Correlation(0.0, 0, plain.trial)
     # The pilot has absorbed the slowest part of the noise, which lowers the correlation of its residuals.

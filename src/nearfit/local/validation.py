@@ -21,6 +21,7 @@ from nearfit.local.solve import Want
 
 PILOT = Polynomial(KERNELS["gaussian"], 1)
 _ACCURACY = 1e-6  # enough to compare errors, and twice as fast
+_WIDEST_HOLE = 16  # times the usual one
 _NARROW = 0.25  # bandwidths
 _CHUNK = 1 << 16
 
@@ -117,10 +118,12 @@ class Bins:
         holes = self.x[np.clip(np.arange(self.x.size)[:, None] + [-block, block], 0, self.x.size - 1)]
         if block:
             gone, pull = moving_sum(self.weight, block), moving_sum(self.weight * trial.residuals, block)
-        retained = 1 - gone * trial.leverage
+        retained, judged = 1 - gone * trial.leverage, self._judged
         unsure = retained < 1e-3
         if block:
-            unsure |= np.ptp(holes, axis=1) > _NARROW * np.minimum(smoother.bandwidth.at(self.x), np.ptp(self.x) / 4)
+            widths = np.ptp(holes, axis=1)
+            judged = judged * (widths <= _WIDEST_HOLE * np.median(widths))  # across a wider one, any fit is wild
+            unsure |= widths > _NARROW * np.minimum(smoother.bandwidth.at(self.x), np.ptp(self.x) / 4)
         retained[unsure] = 1
         errors = trial.residuals + pull * trial.leverage / retained
         if (refit := np.flatnonzero(unsure)).size:
@@ -131,16 +134,11 @@ class Bins:
         errors += missed
         losses = self.weight * errors**2 + np.where(whole | bool(block), self.scatter, self.scatter / retained**2)
         training = self.weight * (trial.residuals + missed) ** 2 + self.scatter
-        total, leverages = np.sum(self._judged * self.weight), self.weight * trial.leverage
+        total, leverages = np.sum(judged * self.weight), self.weight * trial.leverage
         # The noise that the fit can follow, taken where its parameters are spent.
         each = np.where(whole, self.weight * errors**2, losses * self.left_out / self.weight)
-        noise = np.average(each, weights=self._judged * leverages)
-        return Score(
-            np.sum(self._judged * training) / total,
-            np.sum(self._judged * losses) / total,
-            leverages.sum(),
-            noise / total,
-        )
+        noise = np.average(each, weights=judged * leverages)
+        return Score(np.sum(judged * training) / total, np.sum(judged * losses) / total, leverages.sum(), noise / total)
 
 
 def _cuts(points: Floats, count: int) -> Indices:
