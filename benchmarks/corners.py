@@ -362,7 +362,9 @@ def main():
     warnings.simplefilter("ignore")  # tiny bandwidths leave windows empty, and five passes do not converge
     behind, growth = timing_table()
     ranking("Gaps to the best exact peer, where either takes over 1 ms", ["ms", "peer's ms", "peer"], behind, 1)
-    ranking("Growth for ten times the rows", ["ms", "ms on a tenth"], growth, MOST_GROWTH)
+    for kind, is_local in ("local", True), ("global", False):
+        gaps = [gap for gap in growth if gap.cells[0].startswith(("lwr", "lowess", "loess")) == is_local]
+        ranking(f"Growth of {kind} fits for ten times the rows", ["ms", "ms on a tenth"], gaps, MOST_GROWTH)
     if is_wanted("frames"):
         ways = (f"{way}, {library}" for library in ("pandas", "Polars") for way in ("formula", "estimator"))
         heading("What frames add to a fit of a million rows", "model", "ms on arrays", *ways, f"limit {MOST_ADDED:.0%}")
