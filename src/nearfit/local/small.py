@@ -41,10 +41,9 @@ def _settle_lone_points(x: Floats, bandwidth: Floats, columns: Floats, answers: 
             at = x[point]
             reach = compiled_reach(at, bandwidth[point], 1.0)
             radius = max(reach, RIM * abs(at))
-            has_company = (point > 0 and x[point - 1] > at - radius) or (
-                point + 1 < x.size and x[point + 1] < at + radius
-            )
-            if has_company or not columns[0, point]:
+            on_left = point > 0 and x[point - 1] > at - radius
+            on_right = point + 1 < x.size and x[point + 1] < at + radius
+            if on_left or on_right or not columns[0, point]:
                 return False
             answers[VALUE_ROW, point] = columns[1, point] * (1 / columns[0, point])
             flags[point] = _LOWER_DEGREE if at - reach < at < at + reach else _LOWER_DEGREE | _EMPTY_WINDOW

@@ -110,10 +110,9 @@ def _fetch(rows: Floats, y: Floats, steps: Floats, four: Four) -> None:
 @helper
 def _combined(state: Floats, factors: Lanes, j: int) -> Lanes:
     """Of the rows in hand."""
-    first = factors[0] * load(state, (_IN_HAND, j), _WIDTH) + factors[1] * load(state, (_IN_HAND + 1, j), _WIDTH)
-    return first + (
-        factors[2] * load(state, (_IN_HAND + 2, j), _WIDTH) + factors[3] * load(state, (_IN_HAND + 3, j), _WIDTH)
-    )
+    a, b = load(state, (_IN_HAND, j), _WIDTH), load(state, (_IN_HAND + 1, j), _WIDTH)
+    c, d = load(state, (_IN_HAND + 2, j), _WIDTH), load(state, (_IN_HAND + 3, j), _WIDTH)
+    return (factors[0] * a + factors[1] * b) + (factors[2] * c + factors[3] * d)
 
 
 @kernel

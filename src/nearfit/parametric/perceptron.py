@@ -176,10 +176,8 @@ class _Learner:
     def _score(self) -> None:
         """Keep the weights that misclassify the least weight of rows."""
         seen, self.unscored = np.concatenate(self.unscored), self.unscored[:1]
-        arrays, below = (
-            (self.rows, self.sample.y, self.weights),
-            np.empty((-(-len(self.rows) // 4), len(seen)), np.uint8),
-        )
+        arrays = self.rows, self.sample.y, self.weights
+        below = np.empty((-(-len(self.rows) // 4), len(seen)), np.uint8)
 
         def errors_in(part: slice) -> Any:
             score(*arrays, part.start, part.stop, self.state[CENTRE], seen, below, errors := np.zeros((len(seen), 4)))
@@ -191,9 +189,8 @@ class _Learner:
                 self.best, self.least_error, self.best_bits = seen[best], errors[best], below[:, best].copy()
 
     def _prepare(self, passes_left: int) -> Indices:
-        if (
-            len(self.unscored) > 32 or not passes_left
-        ):  # several weights cost little more than one, as rows must be read
+        # Several weights cost little more than one, as the rows come from memory.
+        if len(self.unscored) > 32 or not passes_left:
             self._score()
         return self._shuffled() if passes_left else np.empty(0, np.intp)
 
@@ -214,7 +211,7 @@ class _Learner:
             weights = self.best
         history = read_only(np.array(self.history))
         fit = PerceptronFit(self.sample, None, converged, history, rule, state[CENTRE], weights.copy())
-        if weights is self.best:
+        if not (converged or rule.average):  # scoring has found them already
             vars(fit)["_own_classes"] = _CLASSES.take(self.best_bits, axis=0).ravel()[: len(self.rows)]
         return fit
 

@@ -46,9 +46,8 @@ class InterpolatedSmoother(Smoother):
 
     @lazy
     def _vertices(self) -> VertexFits:
-        return VertexFits(
-            DirectSmoother(self.rows, self.bandwidth, self.model, None, self.robustness), self.tree.vertices
-        )
+        quiet = DirectSmoother(self.rows, self.bandwidth, self.model, None, self.robustness)
+        return VertexFits(quiet, self.tree.vertices)
 
     def with_noise(self, *columns: Floats) -> Smoother:
         other = super().with_noise(*columns)
@@ -65,10 +64,8 @@ class InterpolatedSmoother(Smoother):
         """Outside the data, and for coefficients, this is the local fit itself. Only own points have a leverage."""
         if want is Want.COEFFICIENTS:
             return self._direct.at(queries, want)
-        own, at = (
-            queries is self.rows.ordering.points,
-            np.ascontiguousarray(queries[None] if queries.ndim == 1 else queries),
-        )
+        own = queries is self.rows.ordering.points
+        at = np.ascontiguousarray(queries[None] if queries.ndim == 1 else queries)
         order = self.tree.order if own else None  # leaf by leaf, the way down the tree is easy to foresee
         at = at if order is None else at.take(order, axis=1)
         table, flags = np.zeros((want.count(0), at.shape[1])), np.zeros(at.shape[1], np.uint8)
@@ -129,7 +126,6 @@ class InterpolatedSmoother(Smoother):
         operators, points = self._vertices.operators, np.atleast_2d(self.rows.ordering.points)
         order = np.arange(points.shape[1]) if self.tree.order is None else self.tree.order
         parts = blocks(order.size, _ROWS if slots < 1000 or size == 2 else _ROWS // 4)
-
         numbers = np.arange(slots).reshape(-1, size)
 
         def add(part: slice) -> tuple[Indices, list[Floats]]:

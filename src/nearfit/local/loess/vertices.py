@@ -36,11 +36,9 @@ class VertexFits:
         return self._by_powers() or self._carefully() or self._by_engines()
 
     def _by_powers(self) -> _Found | None:
-        if len(self.at) == 1 and (
-            fits := PlainFits.of(self.direct, self.at[0], cast(Nearest, self.direct.bandwidth).k)
-        ):
-            return _Found(fits.coefficients, np.zeros(self.at.size, np.uint8), fits)
-        return None
+        k = cast(Nearest, self.direct.bandwidth).k
+        fits = PlainFits.of(self.direct, self.at[0], k) if len(self.at) == 1 else None
+        return fits and _Found(fits.coefficients, np.zeros(self.at.size, np.uint8), fits)
 
     def _carefully(self) -> _Found | None:
         """Not for one predictor, which promises more digits, nor where terms must be dropped or windows widened."""
