@@ -1,3 +1,4 @@
+import signal
 import sys
 
 import matplotlib
@@ -30,3 +31,7 @@ def run(monkeypatch, capfd, tmp_path):
         return out, err
 
     return run
+
+
+# A background job starts with Ctrl-C ignored, and the tests of interrupts would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
