@@ -291,6 +291,31 @@ def test_a_steep_surface_is_blended_from_a_finer_tree():
     assert gaps.max() < 0.125  # half a unit of η, where the mean is steepest
 
 
+def test_a_blend_that_is_off_does_not_move_the_boundary_between_separated_classes():
+    x = np.random.default_rng(0).normal(size=(10_000, 2))
+    classes = x.sum(axis=1) > 0
+    near = np.flatnonzero((x[:, 1] > 0.7) & (np.abs(x.sum(axis=1) - 0.1) < 0.04))
+    assert near.size > 20
+    assert nf.loess(x, classes, family="binomial").predict(x[near]).min() > 0.99
+
+
+def test_a_blend_is_tried_in_the_gap_between_two_classes():
+    random = np.random.default_rng(0)
+    classes = np.arange(1000) % 2
+    x = random.normal(size=(1000, 2)) + np.outer(classes, [2, -8])
+    gap = random.normal(size=(200, 2)) + np.array([1, -4])
+    blended, direct = (nf.loess(x, classes, family="binomial", surface=each) for each in ("interpolate", "direct"))
+    assert_allclose(blended.predict(gap), direct.predict(gap), atol=0.125)
+
+
+def test_a_blend_on_a_line_is_tried_in_its_sparse_tail():
+    random = np.random.default_rng(17)
+    x = random.normal(size=15_000)
+    y, near = random.poisson(3 * (x > 1)), np.linspace(1.2, 3.5, 200)
+    blended, direct = (nf.loess(x, y, family="poisson", surface=each) for each in ("interpolate", "direct"))
+    assert_allclose(np.log(blended.predict(near)), np.log(direct.predict(near)), atol=0.5)
+
+
 def test_a_finer_tree_is_fitted_only_where_the_first_fails():
     random = np.random.default_rng(0)
     x = random.normal(size=(5000, 2))

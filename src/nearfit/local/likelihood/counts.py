@@ -7,12 +7,15 @@ import numpy as np
 
 from nearfit.core.families import Family
 from nearfit.core.lazy import lazy
-from nearfit.data.arrays import Floats, Indices
+from nearfit.data.arrays import Floats, Indices, Mask
 from nearfit.data.scale import binary_unit, centre_and_spread
+from nearfit.local.bandwidth import kth_distance
 from nearfit.local.engines.cells import Tree, grow_tree
 from nearfit.local.engines.shapes import FAINTEST
 from nearfit.local.engines.stand_ins import Crowds
 from nearfit.local.engines.sums import Points
+
+_AROUND, _CLEAR = 4, 3.0  # the rows around a query, and how many times farther off any of another class must be
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +70,14 @@ class Counts:
             return np.zeros(eta.size)
         inside = ((queries >= self.limits[0]) & (queries <= self.limits[1])).all(axis=0)
         return np.where(inside, eta - self._ceiling, 0)
+
+    def is_deep_in_class(self, queries: Floats, of_events: bool, metric: Floats | None) -> Mask:
+        """Whether the rows around each query hold only events, or none, and all others lie well beyond them."""
+        x, (weights, events) = self.points.x, self.points.columns[:2]
+        others = x.compress(events < weights if of_events else events > 0, axis=-1)
+        if not (others.size and queries.size):
+            return np.ones(queries.shape[-1], np.bool_)
+        return kth_distance(others, queries, 1, metric) > _CLEAR * kth_distance(x, queries, _AROUND, metric)
 
     # Classes along one predictor
 

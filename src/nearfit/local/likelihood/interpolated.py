@@ -2,7 +2,8 @@
 
 A vertex whose window holds little but one class can have steep slopes, and a cubic would carry them far across its
 cells. So the blend is tried at a few rows of each cell, and a cell in which it fails takes the direct fit.
-If it fails only where both put the mean at 0 or 1, the direct fit is needed only where the blend does not.
+If it fails only where both put the mean at 0 or 1, it is kept for such means, but only deep within their class: a blend
+that is off in η is also off in where it puts the boundary.
 On several predictors, direct fits at many rows would take quadratic time, so a finer tree tries first, in those cells.
 """
 
@@ -23,8 +24,11 @@ from nearfit.local.ordering import Scatter
 _FAILURE = 0.5  # in η
 _LEVEL, _CERTAIN = 1e-3, 1e-9  # variances: of a window with one class, and of a mean that no data can tell from 0 or 1
 _TRIALS = 4  # for each vertex
+_PARTNERS, _GOLDEN = 24, 0.618034  # for each trial row: the others to look towards, and a step in how far
+_STEEPER = 2.0  # than at any trial row of its cell, for a place between them to be tried too
 _FINER = 8  # times as many cells
 _TRIAL_WORK = 500_000  # trials times rows, up to which there may as well be more
+_TRIALS_ON_A_LINE = 512  # where a window costs only the logarithm of its rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,36 +108,61 @@ class InterpolatedLikelihood:
         return table, flags, cells
 
     @lazy
-    def _trials(self) -> Floats:
+    def _trial_rows(self) -> Floats:
+        """Evenly spread over the region."""
         points, vertices = np.atleast_2d(self.direct.counts.points.x), self.tree.vertices.shape[1]
         size = points.shape[1]
         order = np.arange(size) if len(points) == 1 else Scatter(points).along_curve
-        count = min(max(_TRIALS * vertices, _TRIAL_WORK // size), size)
+        count = min(max(_TRIALS * vertices, _TRIALS_ON_A_LINE if len(points) == 1 else _TRIAL_WORK // size), size)
         spread = points[:, order[np.linspace(0, size - 1, count).astype(np.intp)]]
         return spread.compress(self._in_region(spread), axis=1)
 
     @lazy
+    def _trials(self) -> Floats:
+        """Those rows, and each cell's steepest place between them if they miss it, as they do a gap between classes."""
+        rows = self._trial_rows
+        shifts = range(1, min(_PARTNERS, rows.shape[1]) + 1)
+        between = [rows + (shift * _GOLDEN % 1) * (np.roll(rows, shift, axis=1) - rows) for shift in shifts]
+        places = np.hstack([rows, *between])
+        is_row = np.arange(places.shape[1]) < rows.shape[1]
+        (eta, *_), _, cells = self._blended(places, False)
+        order = np.argsort(-self._variance(eta) * np.where(is_row, _STEEPER, self._in_region(places)), kind="stable")
+        steepest = order[np.unique(cells[order], return_index=True)[1]]
+        trials = places[:, np.union1d(np.flatnonzero(is_row), steepest[self._in_region(places[:, steepest])])]
+        return np.sort(trials) if len(trials) == 1 else np.ascontiguousarray(trials)
+
+    @lazy
     def _failed(self) -> tuple[Mask, Mask]:
-        """For each cell: whether the blend is off anywhere, and whether it is off where that shows in the mean."""
+        """For each cell: whether the blend is off anywhere, and whether it is wrong even where it seems certain."""
         trials, vertices = self._trials, self.tree.vertices.shape[1]
         (blended, *_), _, cells = self._blended(trials, False)
         found = self._direct_at(trials)
         eta, is_penalised = found.coefficients[0], found.flags & np.uint8(Flag.FIRTH) > 0
         is_level = self._variance(eta) < np.where(is_penalised, _LEVEL, _CERTAIN)
-        is_hidden = is_level & (self._variance(blended) < _LEVEL) & ((blended > 0) == (eta > 0))
         is_off, failed = np.abs(blended - eta) > _FAILURE, np.ones((2, vertices), np.bool_)
+        shows = np.flatnonzero(is_off & ~(is_level & ((blended > 0) == (eta > 0))))
         failed[:, self.tree.corners[self._leaves, 0]] = False  # outside the region there is no blend
-        anywhere, visibly = failed
-        anywhere[cells[is_off]] = visibly[cells[is_off & ~is_hidden]] = True
-        return anywhere, visibly
+        anywhere, throughout = failed
+        anywhere[cells[is_off]] = throughout[cells[shows[self._is_certain(trials[:, shows], blended[shows])]]] = True
+        return anywhere, throughout
 
     def _variance(self, eta: Floats) -> Floats:
         return terms_at(self.direct.counts.family, eta).variance
 
-    def _is_doubtful(self, cells: Indices, eta: Floats) -> Mask:
-        anywhere, visibly = self._failed
+    def _is_certain(self, at: Floats, eta: Floats) -> Mask:
+        """Whether the blend puts the mean at 0 or 1, and the rows around bear that out."""
+        certain, metric = self._variance(eta) < _LEVEL, self.direct.bandwidth.metric
+        for of_events in False, True:
+            chosen = certain & ((eta > 0) == of_events)
+            queries = at[0, chosen] if metric is None else at[:, chosen]
+            certain[chosen] = self.direct.counts.is_deep_in_class(queries, of_events, metric)
+        return certain
+
+    def _is_doubtful(self, at: Floats, cells: Indices, eta: Floats) -> Mask:
+        anywhere, throughout = self._failed
         doubtful = anywhere[cells]
-        doubtful[doubtful] = visibly[cells[doubtful]] | (self._variance(eta[doubtful]) >= _LEVEL)
+        if (open_to_question := np.flatnonzero(doubtful & ~throughout[cells])).size:
+            doubtful[open_to_question] = ~self._is_certain(at[:, open_to_question], eta[open_to_question])
         return doubtful
 
     @lazy
@@ -142,9 +171,9 @@ class InterpolatedLikelihood:
         points, metric, tree = self.direct.counts.points.x, self.direct.bandwidth.metric, self.tree
         if metric is None:
             return None
-        (blended, *_), _, cells = self._blended(self._trials, False)
+        (blended, *_), _, cells = self._blended(self._trial_rows, False)
         failed = self._leaves[self._failed[0][tree.corners[self._leaves, 0]]]
-        share = np.count_nonzero(self._is_doubtful(cells, blended)) / max(
+        share = np.count_nonzero(self._is_doubtful(self._trial_rows, cells, blended)) / max(
             np.isin(cells, tree.corners[failed, 0]).sum(), 1
         )
         if share * points.shape[1] < _FINER * (1 + _TRIALS) * tree.vertices.shape[1]:  # both are over all the leaves
@@ -161,7 +190,7 @@ class InterpolatedLikelihood:
         outside = ((at < self.limits[0]) | (at > self.limits[1])).any(axis=0)
         is_wild = self.direct.counts.excess(at, table[0]) > 0
         coefficients = np.vstack([table[0], gradients(self.tree, at, self._at_vertices[0])]) if slopes else table[:1]
-        if (rest := np.flatnonzero(outside | is_wild | self._is_doubtful(cells, table[0]))).size:
+        if (rest := np.flatnonzero(outside | is_wild | self._is_doubtful(at, cells, table[0]))).size:
             found = self._finer.at(at[:, rest], errors, slopes) if self._finer else self._direct_at(at[:, rest], False)
             coefficients[:, rest] = found.coefficients[: len(coefficients)]
             table[1:, rest], flags[rest] = [found.leverage, found.variance], found.flags
