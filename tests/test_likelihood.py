@@ -316,6 +316,21 @@ def test_a_blend_on_a_line_is_tried_in_its_sparse_tail():
     assert_allclose(np.log(blended.predict(near)), np.log(direct.predict(near)), atol=0.5)
 
 
+@pytest.mark.parametrize("design", ["counts", "clusters"])
+def test_blended_errors_follow_the_direct_ones(design):
+    random = np.random.default_rng(1 if design == "counts" else 0)
+    if design == "counts":
+        x = np.c_[random.normal(size=800), random.poisson(0.7, 800)]
+        y = random.poisson(np.exp(x @ [0.7, 0.3]))
+    else:
+        x = 0.3 * random.normal(size=(800, 2)) + random.uniform(-10, 10, (5, 2))[random.integers(5, size=800)]
+        y = random.poisson(np.exp(np.sin(x[:, 0])))
+    blended, direct = (nf.loess(x, y, family="poisson", surface=each) for each in ("interpolate", "direct"))
+    assert blended.trace == pytest.approx(direct.trace, rel=0.2)
+    assert blended.sigma == pytest.approx(direct.sigma, rel=0.02)
+    assert np.quantile(np.abs(np.log(blended.interval().se / direct.interval().se)), 0.99) < 0.5
+
+
 def test_a_finer_tree_is_fitted_only_where_the_first_fails():
     random = np.random.default_rng(0)
     x = random.normal(size=(5000, 2))
@@ -323,7 +338,9 @@ def test_a_finer_tree_is_fitted_only_where_the_first_fails():
     finer, points = fit._curve._finer, fit._data.x
     inside, outside = (points.compress(finer._in_region(points) == side, axis=1) for side in (True, False))
     assert 0 < inside.shape[1] < outside.shape[1]
-    assert_allclose(finer._blended(inside, True)[0], replace(finer, region=None)._blended(inside, True)[0], atol=1e-6)
+    assert_allclose(
+        finer.with_errors._blended(inside)[0], replace(finer, region=None).with_errors._blended(inside)[0], atol=1e-6
+    )
     some = outside[:, :50].copy()
     assert_allclose(finer.at(some).coefficients[0], finer.direct.afresh(some).coefficients[0], atol=1e-6)
 
@@ -370,6 +387,60 @@ def test_a_rare_class_sets_the_smoothing_of_a_surface():
     eta = 1.2 * np.sin(2 * x[:, 0]) - 5.5
     fit = nf.lwr(x, draw("binomial", eta, random), family="binomial")
     assert np.mean(np.abs(fit.local_coef(x[:100])[:, 0] - eta[:100])) < 0.3  # a plane is off by 0.8
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_bend_is_found_among_many_zeros(seed):
+    random = np.random.default_rng(seed)
+    x = random.uniform(-2, 2, (1000, 2))
+    mean = np.exp(2 + 1.5 * np.sin(2 * x[:, 0]) + 0.3 * x[:, 1])
+    fit = nf.lwr(x, random.poisson(mean) * (random.random(1000) < 0.2), family="poisson")
+    assert np.std(fit.fitted - 0.2 * mean) < 0.6 * np.std(0.2 * mean)  # a plane leaves 0.9
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_an_interaction_is_found_among_idle_predictors(family):
+    random = np.random.default_rng(1)
+    x = random.uniform(-2, 2, (500 if family == "gaussian" else 1000, 4))
+    eta = 2 * np.sin(2 * x[:, 0]) * np.sin(2 * x[:, 1])
+    y = eta + random.normal(size=len(x)) if family == "gaussian" else draw(family, eta, random)
+    tau = nf.lwr(x, y, family=family).tau
+    assert tau[:2].max() < 0.6 < tau[2:].min()
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize(("model", "options"), [(nf.lwr, {}), (nf.loess, {"span": "auto"})])
+@pytest.mark.parametrize("levels", [(12,), (40,), (40, 4)])
+def test_a_table_of_frequencies_is_smoothed_as_well_as_its_rows(family, model, options, levels):
+    random = np.random.default_rng(0)
+    x = random.integers(0, levels, (20_000, len(levels))) * 1.0
+    eta = np.sin(10 * x[:, 0] / levels[0]) + 0.3 * x[:, 1:].sum(axis=1) - 1
+    y, truth = draw(family, eta, random), mean_and_variance(family, eta[:300])[0]
+    cells, counts = np.unique(np.c_[x, y], axis=0, return_counts=True)
+    of_rows = model(x, y, family=family, **options)
+    of_table = model(cells[:, :-1], cells[:, -1], weights=counts, family=family, **options)
+    errors = [np.std(fit.predict(x[:300]) - truth) for fit in (of_rows, of_table)]
+    assert errors[1] < 1.5 * errors[0]
+
+
+def test_rates_have_the_dispersion_of_their_counts():
+    random = np.random.default_rng(0)
+    x, exposure = random.uniform(size=2000), random.integers(2000, 8000, 2000)
+    counts = random.poisson(0.01 * np.exp(x) * exposure * random.gamma(4, 1 / 4, 2000))
+    for unit in 1, 10_000:
+        fit = nf.lwr(x, counts / (exposure / unit), weights=exposure / unit, tau=100, family="poisson")
+        expected = fit.fitted * exposure / unit
+        assert fit.sigma**2 == pytest.approx(np.sum((counts - expected) ** 2) / expected.sum(), rel=0.01)
+        assert fit.interval([0.5]).se / fit.interval([0.5], method="classical").se == pytest.approx(fit.sigma, rel=0.05)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_weights_that_are_not_whole_add_no_precision_to_the_default_band(family):
+    random = np.random.default_rng(0)
+    x, weights = random.uniform(size=2000), random.uniform(900, 1100, 2000)
+    y = draw(family, x, random)
+    weighted, plain = (nf.lwr(x, y, weights=each, tau=0.2, family=family).interval([0.5]) for each in (weights, None))
+    assert weighted.se == pytest.approx(plain.se, rel=0.05)
 
 
 def test_stretches_of_one_class_are_not_serial_correlation():

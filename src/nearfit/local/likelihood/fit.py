@@ -18,6 +18,7 @@ from nearfit.local.fit import LocalFit, corrected
 from nearfit.local.likelihood.counts import Counts
 from nearfit.local.likelihood.interpolated import InterpolatedLikelihood
 from nearfit.local.likelihood.smoother import Found, LikelihoodSmoother
+from nearfit.local.likelihood.tables import are_whole
 from nearfit.local.loess.interpolated import InterpolatedSmoother
 from nearfit.local.loess.model import LoessWindows
 from nearfit.local.models import LwrFit, LwrSurfaceFit
@@ -82,7 +83,7 @@ class LikelihoodFit(LocalFit):
     def _with_errors(self, counts: Counts, model: Polynomial, queries: Floats) -> Found:
         """A blend needs further fits for its errors, and so leaves them out unless asked."""
         curve = self._curve if counts is self._counts and model == self._model else self._surface(counts, model)
-        return curve.at(queries, errors=True) if isinstance(curve, InterpolatedLikelihood) else curve.at(queries)
+        return (curve.with_errors if isinstance(curve, InterpolatedLikelihood) else curve).at(queries)
 
     @lazy
     def _own(self) -> Found:
@@ -154,18 +155,25 @@ class LikelihoodFit(LocalFit):
 
     @lazy
     def _scatter(self) -> tuple[Floats, Floats]:
-        """Each sorted row's squared residual, and what the family expects of it. One trial can show no excess."""
+        """Each sorted row's squared residual, and what the family expects of it.
+
+        With whole y and whole weights, a row stands for that many observations. Otherwise it is one, such as a share,
+        a rate or a respondent to a survey, and its whole weight errs together. One trial can show no excess.
+        """
         (y, weights), (mean, variance, _, leverage) = self._sorted, self._rows
         mean = mean.clip(max=1e100)
         expected = weights * variance.clip(max=1e100) * (1 - leverage) + 1e-300
-        if self._family == Family.POISSON:
-            return weights * (y - mean) ** 2, expected
-        return np.square(weights * (y - mean)) if np.any(y * (1 - y)) else expected, expected
+        has_whole_y = are_whole(y)
+        is_table = has_whole_y and are_whole(self.sample.weights)
+        if has_whole_y and self._family == Family.BINOMIAL:
+            return expected if is_table else weights * expected, expected
+        return (weights if is_table else weights**2) * (y - mean) ** 2, expected
 
     @property
     def sigma(self) -> float:
         """The square root of the dispersion: 1 if y varies as much as its family says."""
-        return math.sqrt(self._scatter[0].sum() / self._scatter[1].sum())
+        unit = 1.0 if are_whole(self.sample.y) else self._trial  # the weights of rates count as given
+        return math.sqrt(unit * self._scatter[0].sum() / self._scatter[1].sum())
 
     @lazy
     def _inflation(self) -> float:
@@ -240,7 +248,7 @@ class LwrLikelihoodFit(LikelihoodFit, LwrFit):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LwrSurfaceLikelihoodFit(LikelihoodFit, LwrSurfaceFit):
-    pass
+    _data: Several
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -22,6 +22,7 @@ from nearfit.local.likelihood.smoother import Found, LikelihoodSmoother
 from nearfit.local.ordering import Scatter
 
 _FAILURE = 0.5  # in η
+_FAILED_ERROR, _WILD_ERROR = 1.0, 5.0  # in the logarithm of a leverage or a variance; the second shows at any mean
 _LEVEL, _CERTAIN = 1e-3, 1e-9  # variances: of a window with one class, and of a mean that no data can tell from 0 or 1
 _TRIALS = 4  # for each vertex
 _PARTNERS, _GOLDEN = 24, 0.618034  # for each trial row: the others to look towards, and a step in how far
@@ -37,6 +38,13 @@ class InterpolatedLikelihood:
     tree: KdTree
     limits: Floats  # [(low, high), predictor, 1], of the data
     region: Floats | None = None  # [box, (low, high), predictor]: of a finer tree, all that is fitted
+    has_errors: bool = False  # whether leverages and variances are blended and tried too, which takes further fits
+
+    @lazy
+    def with_errors(self) -> "InterpolatedLikelihood":
+        twin = replace(self, has_errors=True)
+        vars(twin).update(_at_vertices=self._at_vertices, _trials=self._trials, _at_trials=self._at_trials)
+        return twin
 
     def _in_region(self, points: Floats) -> Mask:
         if self.region is None:
@@ -86,10 +94,10 @@ class InterpolatedLikelihood:
         slots[:, self._fitted_vertices] = np.concatenate([logs[:, :1], slopes], axis=1).swapaxes(1, 2)
         return slots.reshape(2, -1)
 
-    def _blended(self, at: Floats, errors: bool) -> tuple[Floats, Bits, Indices]:
+    def _blended(self, at: Floats) -> tuple[Floats, Bits, Indices]:
         """Also the cell of each point, by the number of its lowest vertex."""
         (values, vertex_flags), size = self._at_vertices, len(at) + 1
-        sources = [values, *(self._errors_at_vertices if errors else ())]
+        sources = [values, *(self._errors_at_vertices if self.has_errors else ())]
         table, flags, cells = (
             np.zeros((3, at.shape[1])),
             np.zeros(at.shape[1], np.uint8),
@@ -104,7 +112,7 @@ class InterpolatedLikelihood:
                 flags[part] = np.bitwise_or.reduce(vertex_flags[slots // size] * (weights != 0), axis=1)
 
         in_parallel(interpolate, blocks(at.shape[1], 1 << 13))
-        table[1:] = np.exp(table[1:].clip(max=700)) if errors else 0
+        table[1:] = np.exp(table[1:].clip(max=700)) if self.has_errors else 0
         return table, flags, cells
 
     @lazy
@@ -125,22 +133,30 @@ class InterpolatedLikelihood:
         between = [rows + (shift * _GOLDEN % 1) * (np.roll(rows, shift, axis=1) - rows) for shift in shifts]
         places = np.hstack([rows, *between])
         is_row = np.arange(places.shape[1]) < rows.shape[1]
-        (eta, *_), _, cells = self._blended(places, False)
+        (eta, *_), _, cells = self._blended(places)
         order = np.argsort(-self._variance(eta) * np.where(is_row, _STEEPER, self._in_region(places)), kind="stable")
         steepest = order[np.unique(cells[order], return_index=True)[1]]
         trials = places[:, np.union1d(np.flatnonzero(is_row), steepest[self._in_region(places[:, steepest])])]
         return np.sort(trials) if len(trials) == 1 else np.ascontiguousarray(trials)
 
     @lazy
+    def _at_trials(self) -> Found:
+        return self._direct_at(self._trials)
+
+    @lazy
     def _failed(self) -> tuple[Mask, Mask]:
         """For each cell: whether the blend is off anywhere, and whether it is wrong even where it seems certain."""
-        trials, vertices = self._trials, self.tree.vertices.shape[1]
-        (blended, *_), _, cells = self._blended(trials, False)
-        found = self._direct_at(trials)
+        trials, found, vertices = self._trials, self._at_trials, self.tree.vertices.shape[1]
+        (blended, *errors), _, cells = self._blended(trials)
         eta, is_penalised = found.coefficients[0], found.flags & np.uint8(Flag.FIRTH) > 0
         is_level = self._variance(eta) < np.where(is_penalised, _LEVEL, _CERTAIN)
         is_off, failed = np.abs(blended - eta) > _FAILURE, np.ones((2, vertices), np.bool_)
-        shows = np.flatnonzero(is_off & ~(is_level & ((blended > 0) == (eta > 0))))
+        is_hidden = is_level & ((blended > 0) == (eta > 0))
+        if self.has_errors:
+            logs = np.log(np.maximum([errors, [found.leverage, found.variance]], 1e-300))
+            is_off |= (np.abs(logs[0] - logs[1]) > _FAILED_ERROR).any(axis=0)
+            is_hidden &= (logs[0] - logs[1] < _WILD_ERROR).all(axis=0)
+        shows = np.flatnonzero(is_off & ~is_hidden)
         failed[:, self.tree.corners[self._leaves, 0]] = False  # outside the region there is no blend
         anywhere, throughout = failed
         anywhere[cells[is_off]] = throughout[cells[shows[self._is_certain(trials[:, shows], blended[shows])]]] = True
@@ -171,7 +187,7 @@ class InterpolatedLikelihood:
         points, metric, tree = self.direct.counts.points.x, self.direct.bandwidth.metric, self.tree
         if metric is None:
             return None
-        (blended, *_), _, cells = self._blended(self._trial_rows, False)
+        (blended, *_), _, cells = self._blended(self._trial_rows)
         failed = self._leaves[self._failed[0][tree.corners[self._leaves, 0]]]
         share = np.count_nonzero(self._is_doubtful(self._trial_rows, cells, blended)) / max(
             np.isin(cells, tree.corners[failed, 0]).sum(), 1
@@ -183,15 +199,15 @@ class InterpolatedLikelihood:
         is_worthwhile = finer.vertices.shape[1] > 2 * tree.vertices.shape[1]
         return replace(self, tree=finer, region=tree.boxes[failed]) if is_worthwhile else None
 
-    def at(self, queries: Floats, errors: bool = False, slopes: bool = False) -> Found:
+    def at(self, queries: Floats, slopes: bool = False) -> Found:
         """The coefficients are η and, if asked, its `slopes`. Outside the data this is the local fit itself."""
         at = np.ascontiguousarray(np.atleast_2d(queries))
-        table, flags, cells = self._blended(at, errors)
+        table, flags, cells = self._blended(at)
         outside = ((at < self.limits[0]) | (at > self.limits[1])).any(axis=0)
         is_wild = self.direct.counts.excess(at, table[0]) > 0
         coefficients = np.vstack([table[0], gradients(self.tree, at, self._at_vertices[0])]) if slopes else table[:1]
         if (rest := np.flatnonzero(outside | is_wild | self._is_doubtful(at, cells, table[0]))).size:
-            found = self._finer.at(at[:, rest], errors, slopes) if self._finer else self._direct_at(at[:, rest], False)
+            found = self._finer.at(at[:, rest], slopes) if self._finer else self._direct_at(at[:, rest], False)
             coefficients[:, rest] = found.coefficients[: len(coefficients)]
             table[1:, rest], flags[rest] = [found.leverage, found.variance], found.flags
         return Found(coefficients, table[1], table[2], flags)

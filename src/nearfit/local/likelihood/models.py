@@ -23,10 +23,12 @@ from nearfit.local.likelihood.counts import Counts
 from nearfit.local.likelihood.fit import LikelihoodFit, LoessLikelihoodFit, LwrLikelihoodFit, LwrSurfaceLikelihoodFit
 from nearfit.local.likelihood.smoother import LikelihoodSmoother
 from nearfit.local.likelihood.study import PreparedCounts
+from nearfit.local.likelihood.tables import for_validation
 from nearfit.local.loess.model import LoessWindows, fit_loess
 from nearfit.local.ordering import Scatter
 from nearfit.local.running import moving_sum
-from nearfit.local.several.tuning import evenly_spread, narrowing
+from nearfit.local.several.bends import likeliest_bend
+from nearfit.local.several.tuning import bandwidth_ranges, evenly_spread, narrowed, narrowing
 from nearfit.local.smoother import default_neighbors, width
 
 _MOST_ROWS = 2000  # on which the smoothing of several predictors is chosen
@@ -99,7 +101,7 @@ def _choose_on_line(
 
 
 def _thinned(fit: Fitted) -> tuple[Fitted, float]:
-    """The fit to a few rows spread through the data, and their share of the information.
+    """The fit to a few rows spread through the data, and the factor by which all call for a smaller bandwidth.
 
     Of two classes, as many are taken of one as of the other. That only shifts the log-odds, and keeps a rare class.
     """
@@ -112,23 +114,20 @@ def _thinned(fit: Fitted) -> tuple[Fitted, float]:
     groups = list(zip([rarer, *others], [few, _MOST_ROWS - few], strict=False))
     chosen = np.concatenate([rows[evenly_spread(Scatter(fit._data.x[:, rows]), count)] for rows, count in groups])
     share = sum(1 / rows.size for rows, _ in groups) / sum(1 / count for _, count in groups)
-    return fit._refitted(fit.sample.subset(chosen)), share
+    return fit._refitted(fit.sample.subset(chosen)), narrowing(share, fit.degree, len(fit.sample.axes))
 
 
 def _choose_on_surface(
-    fit: Fitted, parameter: str, ladder: list[float], candidate: Callable[[Fitted, float], Fitted]
-) -> tuple[Selection, float]:
-    """On some of the rows. Also the factor by which all the rows call for a smaller bandwidth."""
-    small, share = _thinned(fit)
-    ordering, perfect = small._data.rows.ordering, _perfect(small)
+    fit: Fitted, parameter: str, ladder: list[float], candidate: Callable[[float], Fitted], finely: bool = True
+) -> Selection:
+    ordering, perfect = fit._data.rows.ordering, _perfect(fit)
 
     def score(value: float) -> Score:
-        found = candidate(small, value)._with_errors(small._counts, fit._model, ordering.points)
+        found = candidate(value)._with_errors(fit._counts, fit._model, ordering.points)
         eta, leverage = ordering.repeat(np.stack([found.coefficients[0], found.leverage]))
-        return _score(fit._family, eta, leverage, *small._sorted, perfect)
+        return _score(fit._family, eta, leverage, *fit._sorted, perfect)
 
-    selection = select(parameter, ladder, score, "leaving out one row", 1.0, halfway)
-    return selection, narrowing(share, fit.degree, len(fit.sample.axes))
+    return select(parameter, ladder, score, "leaving out one row", 1.0, halfway if finely else None)
 
 
 def _scaled(selection: Selection, factor: float) -> Selection:
@@ -142,6 +141,9 @@ def _fields(plain: LocalFit, sample: Sample, family: Family) -> dict[str, Any]:
 
 
 def lwr(sample: Sample, tau: Any, degree: Any, kernel: Any, neighbors: Any, distribution: Family) -> LwrLikelihoodFit:
+    if is_auto(tau) and (recast := for_validation(sample)):
+        best = lwr(recast, tau, degree, kernel, neighbors, distribution)
+        return replace(lwr(sample, best.tau, degree, kernel, best.neighbors, distribution), selection=best.selection)
     several = len(sample.axes) > 1
     # Least squares finds how the bandwidths of several predictors compare. The likelihood then sets their size.
     linear = replace(sample, y=np.log(sample.y + 0.5)) if distribution == Family.POISSON and is_auto(tau) else sample
@@ -150,17 +152,30 @@ def lwr(sample: Sample, tau: Any, degree: Any, kernel: Any, neighbors: Any, dist
     fit: LwrLikelihoodFit = kind(**_fields(plain, sample, distribution))
     if not is_auto(tau):
         return fit
-    return _with_automatic_factor(fit) if several else with_automatic_tau(fit)
+    return _with_automatic_factor(fit) if isinstance(fit, LwrSurfaceLikelihoodFit) else with_automatic_tau(fit)
 
 
-def _with_automatic_factor(fit: LwrLikelihoodFit) -> LwrLikelihoodFit:
+def _with_missed_bend(fit: LwrSurfaceLikelihoodFit) -> Floats:
+    """The bandwidths, narrowed where the residuals show what least squares overlooked, as among many zeros."""
+    x, scales, (y, weights) = fit._data.rows.ordering.x, fit._data.scales, fit._sorted
+    narrowest, typical, _ = bandwidth_ranges(x, fit._model) * scales
+    if not (is_wide := fit.tau > typical).any():
+        return fit.tau
+    scores, variances = weights * (y - fit._rows[0].clip(max=1e100)), fit._scatter[1]
+    if not (axes := likeliest_bend(x, scores, variances * (scores @ scores / variances.sum()), is_wide)).any():
+        return fit.tau
+    leaps = narrowed(fit.tau, axes, narrowest, typical)
+    return leaps[_choose_on_surface(fit, "tau", [*leaps], lambda key: replace(fit, tau=leaps[key]), False).chosen]
+
+
+def _with_automatic_factor(fit: LwrSurfaceLikelihoodFit) -> LwrSurfaceLikelihoodFit:
     """On the bandwidths of several predictors."""
     if fit._counts.z.shape[1] < 2:
         return fit
-    selection, narrower = _choose_on_surface(
-        fit, "tau factor", doublings(1 / 2, 16), lambda small, factor: replace(small, tau=factor * fit.tau)
-    )
-    return replace(fit, tau=fit.tau * selection.chosen * narrower, selection=_scaled(selection, 1 / selection.chosen))
+    small, narrower = _thinned(fit)
+    tau = _with_missed_bend(small)
+    selection = _choose_on_surface(small, "tau factor", doublings(1 / 2, 16), lambda k: replace(small, tau=k * tau))
+    return replace(fit, tau=tau * selection.chosen * narrower, selection=_scaled(selection, 1 / selection.chosen))
 
 
 def with_automatic_tau(fit: LwrLikelihoodFit, fewest: int = 1) -> LwrLikelihoodFit:
@@ -179,6 +194,9 @@ def with_automatic_tau(fit: LwrLikelihoodFit, fewest: int = 1) -> LwrLikelihoodF
 
 def loess(sample: Sample, span: Any, degree: Any, options: tuple[Any, ...], distribution: Family) -> LoessWindows:
     """`options` are the further ones of `fit_loess`."""
+    if is_auto(span) and (recast := for_validation(sample)):
+        best = loess(recast, span, degree, options, distribution)
+        return replace(loess(sample, best.span, degree, options, distribution), selection=best.selection)
     plain = fit_loess(sample, 1.0 if is_auto(span) else span, degree, 0, *options)
     shared = _fields(plain, sample, distribution)
     fit = LoessLikelihoodFit(**{field.name: shared[field.name] for field in fields(LoessLikelihoodFit)})
@@ -186,12 +204,8 @@ def loess(sample: Sample, span: Any, degree: Any, options: tuple[Any, ...], dist
         return fit
     least = min(max(2 * _least_share(fit), 3 * fit._terms / min(sample.rows, _MOST_ROWS)), 1.0)
     if len(sample.axes) > 1:
-        selection, narrower = _choose_on_surface(
-            fit,
-            "span",
-            doublings(max(least, 0.03), 4.0),
-            lambda small, each: replace(small, span=each, surface="direct"),
-        )
+        (small, narrower), spans = _thinned(fit), doublings(max(least, 0.03), 4.0)
+        selection = _choose_on_surface(small, "span", spans, lambda each: replace(small, span=each, surface="direct"))
         selection = _scaled(selection, narrower ** len(sample.axes) if selection.chosen < 1 else 1.0)
     else:
         x = fit._data.rows.ordering.x

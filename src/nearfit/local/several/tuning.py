@@ -14,11 +14,11 @@ import numpy as np
 
 from nearfit.core.progress import progress
 from nearfit.core.selection import Score, Selection, doublings, halfway, select
-from nearfit.core.threads import in_parallel
 from nearfit.data.arrays import Floats, Indices, Mask
-from nearfit.data.scale import spread, subsample
+from nearfit.data.scale import spread
 from nearfit.local.estimate import Polynomial
 from nearfit.local.ordering import Scatter
+from nearfit.local.several.bends import faint_bends, likeliest_bend
 from nearfit.local.several.direct import MOST_WORK, work_for_a_pair
 from nearfit.local.smoother import Rows, Smoother
 from nearfit.local.solve import Want
@@ -30,7 +30,7 @@ _CANDIDATE_WORK = 1e10  # for one factor, on all the rows
 _MOST_QUERIES = 50_000
 _LONGEST_WALK = 8  # steps of √2
 _STEPS = 2.0, 2.0, 2.0, 2**0.5  # by which a bandwidth may move in each sweep
-_STRETCHES = 16  # of a predictor, in which residuals are averaged
+_MOST_LEAPS = 3
 _WIDEST = 16  # standard deviations: the weights hardly vary along such a predictor
 
 SmootherOf = Callable[[Rows, Floats], Smoother]  # from a bandwidth for each predictor
@@ -98,7 +98,7 @@ def _judged(rows: Rows, model: Polynomial) -> Rows:
     return _thinned(rows, max(int(_CANDIDATE_WORK / (points * work_for_a_pair(model.terms(predictors)))), 1000))
 
 
-def _ranges(x: Floats, model: Polynomial) -> Floats:
+def bandwidth_ranges(x: Floats, model: Polynomial) -> Floats:
     """[(narrowest, typical, widest), predictor]: bandwidths worth trying."""
 
     def of(values: Floats) -> tuple[float, float, float]:
@@ -120,8 +120,22 @@ def _without_luck(smoother: Smoother, predictors: int) -> Score:
     return score._replace(validation=score.validation * (1 + math.sqrt(4 * math.log(2 * predictors)) * chance))
 
 
+def narrowed(tau: Floats, axes: Mask, narrowest: Floats, typical: Floats) -> dict[float, Floats]:
+    """Candidates in which those predictors get a multiple of their typical bandwidth. The last is `tau` itself."""
+    leaps = {factor: np.clip(factor * typical, narrowest, tau) for factor in doublings(1 / 8, 1)}
+    return {factor: np.where(axes, each, tau) for factor, each in leaps.items()} | {math.inf: tau}
+
+
+def _scores(smoother: Smoother) -> Floats:
+    rows = smoother.rows
+    return np.asarray((rows.y - smoother.fitted()) / _unit(rows) * (1 if rows.weights is None else rows.weights))
+
+
 def _search(rows: Rows, smoother: SmootherOf, narrowest: Floats, typical: Floats, widest: Floats, long: bool) -> Floats:
-    """The best common multiple of the typical bandwidths, improved one predictor at a time."""
+    """The best common multiple of the typical bandwidths, improved one predictor at a time.
+
+    No such step finds an interaction that shows along neither predictor, so the residuals may call for a leap in two.
+    """
     scores: dict[bytes, Score] = {}
 
     def best_of(candidates: dict[float, Floats]) -> Floats:
@@ -133,19 +147,28 @@ def _search(rows: Rows, smoother: SmootherOf, narrowest: Floats, typical: Floats
 
         return candidates[select("tau", list(candidates), score, _METHOD, 1.0).chosen]
 
-    tau = best_of({factor: np.clip(factor * typical, narrowest, widest) for factor in doublings(1 / 16, _WIDEST)})
-    steps = list(_STEPS)
-    with progress("choosing tau", len(steps) * tau.size, long) as advance:
-        while steps:
-            step, before = steps.pop(0), tau
-            for axis in range(tau.size):
-                # Far above its typical value a bandwidth makes no difference, so steps alone would never leave.
-                leaps = [widest[axis], *([typical[axis]] if tau[axis] > 2 * typical[axis] else [])]
-                ladder = np.clip([tau[axis] / step, tau[axis], tau[axis] * step, *leaps], narrowest[axis], widest[axis])
-                tau = best_of({each: np.where(np.arange(tau.size) == axis, each, tau) for each in ladder})
-                advance()
-            if (tau == before).all():
-                steps = [each for each in steps if each < step]
+    def swept(tau: Floats) -> Floats:
+        steps = list(_STEPS)
+        with progress("choosing tau", len(steps) * tau.size, long) as advance:
+            while steps:
+                step, before = steps.pop(0), tau
+                for axis, (least, usual, most) in enumerate(zip(narrowest, typical, widest, strict=True)):
+                    # Far above its typical value a bandwidth makes no difference, so steps alone would never leave.
+                    leaps = [most, *([usual] if tau[axis] > 2 * usual else [])]
+                    ladder = np.clip([tau[axis] / step, tau[axis], tau[axis] * step, *leaps], least, most)
+                    tau = best_of({each: np.where(np.arange(tau.size) == axis, each, tau) for each in ladder})
+                    advance()
+                if (tau == before).all():
+                    steps = [each for each in steps if each < step]
+        return tau
+
+    tau = swept(best_of({each: np.clip(each * typical, narrowest, widest) for each in doublings(1 / 16, _WIDEST)}))
+    for _ in range(_MOST_LEAPS if (tau > typical / 2).any() else 0):
+        left = _scores(smoother(rows, tau))
+        axes = likeliest_bend(rows.ordering.x, left, left**2, tau > typical / 2)
+        if ((leap := best_of(narrowed(tau, axes, narrowest, typical))) == tau).all():
+            break
+        tau = swept(leap)
     return tau
 
 
@@ -157,19 +180,6 @@ def _walk(smoother: Callable[[float], Smoother], judged: Rows, most_steps: int) 
         if not selection.at_end or max(-low, high) == most_steps:
             return selection
         low, high = (low - 1, high) if selection.at_end == "smallest" else (low, high + 1)
-
-
-def _faint_bends(smoother: Smoother) -> Mask:
-    """For each predictor: whether the mean residual changes along it by more than chance, once in thousands of fits."""
-    rows = smoother.rows
-    scores = (rows.y - smoother.fitted()) / _unit(rows) * (1 if rows.weights is None else rows.weights)
-
-    def evidence(values: Floats) -> float:
-        """A χ² with about a degree of freedom for each stretch."""
-        stretches = np.quantile(subsample(values), np.arange(1, _STRETCHES) / _STRETCHES).searchsorted(values)
-        return float(np.sum(np.bincount(stretches, scores) ** 2 / (np.bincount(stretches, scores**2) + 1e-300)))
-
-    return np.array(in_parallel(evidence, list(rows.ordering.x))) > 2.7 * _STRETCHES
 
 
 def choose_bandwidths(rows: Rows, model: Polynomial, smoother: SmootherOf) -> tuple[Floats, Selection]:
@@ -184,7 +194,7 @@ def choose_bandwidths(rows: Rows, model: Polynomial, smoother: SmootherOf) -> tu
             f"choosing tau for {predictors} predictors at degree {model.degree} would take too long; "
             "give tau, or use fewer predictors or a lower degree"
         )
-    narrowest, typical, widest = _ranges(few.ordering.x, model)
+    narrowest, typical, widest = bandwidth_ranges(few.ordering.x, model)
     tau = _search(few, smoother, narrowest, typical, widest, work > 1e12)
 
     def multiple(factor: float) -> Floats:
@@ -197,9 +207,9 @@ def choose_bandwidths(rows: Rows, model: Polynomial, smoother: SmootherOf) -> tu
     else:
         judged, curved = _judged(rows, model), tau < widest / 2
         if not curved.all() and rows.y.size > 4 * few.y.size and _is_linear_in_time(model, predictors):
-            missed = ~curved & _faint_bends(smoother(rows, tau))
+            missed = ~curved & faint_bends(rows.ordering.x, _scores(smoother(rows, tau)))
             tau, curved = np.where(missed, typical, tau), curved | missed
-        narrowest = np.minimum(narrowest, _ranges(judged.ordering.x, model)[0])
+        narrowest = np.minimum(narrowest, bandwidth_ranges(judged.ordering.x, model)[0])
         tau = np.where(curved, tau * narrowing(few.y.size / rows.y.size, model.degree, int(curved.sum())), tau)
         selection = _walk(lambda factor: smoother(rows, multiple(factor)), judged, _LONGEST_WALK if curved.any() else 1)
     chosen = selection.chosen
