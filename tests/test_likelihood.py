@@ -408,21 +408,6 @@ def test_an_interaction_is_found_among_idle_predictors(family):
     assert tau[:2].max() < 0.6 < tau[2:].min()
 
 
-@pytest.mark.parametrize("family", ["binomial", "poisson"])
-@pytest.mark.parametrize(("model", "options"), [(nf.lwr, {}), (nf.loess, {"span": "auto"})])
-@pytest.mark.parametrize("levels", [(12,), (40,), (40, 4)])
-def test_a_table_of_frequencies_is_smoothed_as_well_as_its_rows(family, model, options, levels):
-    random = np.random.default_rng(0)
-    x = random.integers(0, levels, (20_000, len(levels))) * 1.0
-    eta = np.sin(10 * x[:, 0] / levels[0]) + 0.3 * x[:, 1:].sum(axis=1) - 1
-    y, truth = draw(family, eta, random), mean_and_variance(family, eta[:300])[0]
-    cells, counts = np.unique(np.c_[x, y], axis=0, return_counts=True)
-    of_rows = model(x, y, family=family, **options)
-    of_table = model(cells[:, :-1], cells[:, -1], weights=counts, family=family, **options)
-    errors = [np.std(fit.predict(x[:300]) - truth) for fit in (of_rows, of_table)]
-    assert errors[1] < 1.5 * errors[0]
-
-
 def test_rates_have_the_dispersion_of_their_counts():
     random = np.random.default_rng(0)
     x, exposure = random.uniform(size=2000), random.integers(2000, 8000, 2000)

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from nearfit.core.lazy import lazy
 from nearfit.data.arrays import Floats, Indices, Mask
+from nearfit.data.ties import fingerprints
 from nearfit.local.running import moving_sum
 from nearfit.local.sorting import BucketOrder, Kind, Order, sort
 
@@ -62,23 +63,13 @@ class Ordering:
         return self.rows[self.repeat(chosen)]
 
 
-def _fingerprints(z: Floats) -> NDArray[np.uint64]:
-    """Equal for equal points, and all but certainly unequal for others."""
-    prints = np.zeros(z.shape[1], np.uint64)
-    for values in z:
-        prints ^= (values + 0.0).view(np.uint64)  # adding 0 turns -0 into it
-        prints *= np.uint64(0x9E3779B97F4A7C15)
-        prints ^= prints >> np.uint64(29)
-    return prints
-
-
 class Scatter(Ordering):
     """Rows of several predictors, [predictor, row]. They keep their order, unless there are ties to merge."""
 
     def __init__(self, z: Floats, merge_ties: bool = False) -> None:
         self.order, self.starts = None, None
         self.x = self.points = np.ascontiguousarray(z)
-        if merge_ties and not np.diff(np.sort(prints := _fingerprints(z))).all():
+        if merge_ties and not np.diff(np.sort(prints := fingerprints(z))).all():
             self.order = Order(np.argsort(prints))
             self.x = self.x.take(self.order.rows, axis=1)
             self.starts = np.flatnonzero(np.append(True, (self.x[:, 1:] != self.x[:, :-1]).any(axis=0)))

@@ -9,6 +9,7 @@ import numpy as np
 
 from nearfit.core.families import Family, left_out_eta, saturated, terms_at
 from nearfit.core.fit import read_only
+from nearfit.core.frequencies import share_left_out
 from nearfit.core.lazy import lazy
 from nearfit.core.newton import ACCEPTED, BEST, STEP, start_search
 from nearfit.core.progress import stepping
@@ -154,12 +155,12 @@ def _null(total: float, events: float, intercept: bool) -> _Null:
     return _Null(share, events * math.log(share) + (total - events) * math.log1p(-share))
 
 
-def _deviances(basis: Basis, theta: Floats, whitener: Floats, rows: Sample) -> tuple[float, ...]:
-    """At θ, and after each row's step towards the fit without it; and the sum of the leverages."""
+def _deviances(basis: Basis, theta: Floats, whitener: Floats, share: Floats | float, rows: Sample) -> tuple[float, ...]:
+    """At θ, and after each row's step towards the fit without a `share` of it; and the sum of the leverages."""
     design, y, weights = Design(basis, rows.x), rows.y, 1.0 if rows.weights is None else rows.weights
     fit = terms_at(Family.BINOMIAL, eta := design.times(theta), y)
     leverages, perfect = weights * fit.variance * design.squared_lengths(whitener), saturated(Family.BINOMIAL, y)
-    without = terms_at(Family.BINOMIAL, left_out_eta(eta, y, fit, leverages), y)
+    without = terms_at(Family.BINOMIAL, left_out_eta(eta, y, fit, share * leverages), y)
     return *(2 * float(np.sum(weights * (perfect - each.loglik))) for each in (fit, without)), float(leverages.sum())
 
 
@@ -208,7 +209,7 @@ class _Problem:
 
     def choose_ridge(self, firth: bool) -> Selection:
         """By the deviance of each row, one Newton step towards the fit without it (Rad and Maleki, 2020)."""
-        scores = {}
+        scores, share = {}, share_left_out(self.sample)
         thetas: dict[float, Floats] = {}
 
         def score(ridge: float) -> Score:
@@ -219,7 +220,7 @@ class _Problem:
             found = likelihood.maximise(search, _MOST_STEPS)
             thetas[ridge] = likelihood.theta(found.phi)
             sums = self.sample.total(
-                partial(_deviances, self.factor.basis, thetas[ridge], likelihood.whitener(found.sums))
+                partial(_deviances, self.factor.basis, thetas[ridge], likelihood.whitener(found.sums), share)
             )
             return Score(sums[0] / self.factor.weight, sums[1] / self.factor.weight, sums[2], 1 / self.factor.weight)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from nearfit.core.families import Family, left_out_eta, link, saturated, terms_at
 from nearfit.core.fit import Fit
+from nearfit.core.frequencies import share_left_out
 from nearfit.core.progress import stepping
 from nearfit.core.table import Table
 from nearfit.core.validation import block_length, describe_folds, folds
@@ -64,7 +65,10 @@ class Loss:
 
 def _left_out(fit: Fit) -> Floats | None:
     """Each row's fit without that row, where the leverages give it."""
-    if (leverages := fit._leverages) is None or leverages.max() > _MOST_LEVERAGE:
+    if (leverages := fit._leverages) is None:
+        return None
+    leverages = leverages * (1.0 if fit._family == Family.GAUSSIAN else share_left_out(fit.sample))
+    if leverages.max() > _MOST_LEVERAGE:
         return None
     y, eta = fit.sample.y, link(fit._family, fit.sample.counted(fit.fitted))
     return terms_at(fit._family, left_out_eta(eta, y, terms_at(fit._family, eta), leverages)).mean

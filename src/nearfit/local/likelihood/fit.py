@@ -8,6 +8,7 @@ import numpy as np
 
 from nearfit.core.families import Family, saturated, terms_at
 from nearfit.core.fit import Interval, read_only
+from nearfit.core.frequencies import are_whole
 from nearfit.core.lazy import lazy
 from nearfit.core.pointwise import pointwise
 from nearfit.core.quantiles import critical_value
@@ -18,7 +19,6 @@ from nearfit.local.fit import LocalFit, corrected
 from nearfit.local.likelihood.counts import Counts
 from nearfit.local.likelihood.interpolated import InterpolatedLikelihood
 from nearfit.local.likelihood.smoother import Found, LikelihoodSmoother
-from nearfit.local.likelihood.tables import are_whole
 from nearfit.local.loess.interpolated import InterpolatedSmoother
 from nearfit.local.loess.model import LoessWindows
 from nearfit.local.models import LwrFit, LwrSurfaceFit
