@@ -2,10 +2,13 @@
 
 import io
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
 from saved import FRAME
@@ -125,3 +128,45 @@ def test_no_file_changes_unless_all_can_be_written(run):
     Path("model").write_text("before")
     run("linear in.csv -x x -y y --save model --out /dev/full", 2)
     assert Path("model").read_text() == "before"
+
+
+LEVELS = {"sold": ["yes", "no"], "size": ["9", "né;e", "10", "1"]}
+DECLARED = TABLE.assign(size=[None, *["1", "10", "9"] * 15, "1", "9"]).astype(
+    {name: pd.CategoricalDtype(levels) for name, levels in LEVELS.items()}
+)
+
+
+@pytest.mark.parametrize("stream", ["--stream", "--no-stream"])
+@pytest.mark.parametrize("term", ["size", "C(size)"])
+@pytest.mark.parametrize("writer", ["pandas", "polars"])
+def test_parquet_keeps_the_order_of_categories(run, monkeypatch, writer, term, stream):
+    DECLARED.to_parquet("in.parquet", row_group_size=20)
+    formula = f"sold~x+{term}"
+    fit = nf.logistic(formula, DECLARED, missing="drop")
+    for arrow in pq.read_table("in.parquet"), pd.read_parquet("in.parquet", dtype_backend="pyarrow"):
+        assert_allclose(nf.logistic(formula, arrow, missing="drop").coef, fit.coef)
+    if writer == "polars":
+        enums = {name: pl.Enum(levels) for name, levels in LEVELS.items()}
+        pl.read_parquet("in.parquet").cast(enums).write_parquet("in.parquet")
+        monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    facts = json.loads(run(f"logistic in.parquet --formula {formula} --json {stream}")[0])
+    assert (facts["event"], facts["coefficients"]["term"][2:]) == ("no", [f"{term}[T.10]", f"{term}[T.1]"])
+    assert_allclose(facts["coefficients"]["coef"], fit.coef)
+
+
+def test_an_order_that_cannot_be_read_gets_a_note(run, monkeypatch):
+    DECLARED.to_parquet("in.parquet")
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    _, err = run("logistic in.parquet --formula sold~size")
+    assert "'yes' the event" in err
+    assert "'1' the reference level" in err
+
+
+@pytest.mark.parametrize("kind", [pl.String, pl.Categorical])
+@pytest.mark.parametrize("formula", ["k~zip", "k~C(zip)", "k~zip+day"])
+def test_parquet_text_in_a_formula_is_as_in_python(run, formula, kind):
+    texts = {"zip": ["120", "007", "010"] * 16, "day": TABLE.day.astype(str), "k": np.where(TABLE.k, "10", "9")}
+    (frame := pl.DataFrame(texts).cast(kind)).write_parquet("in.parquet")
+    result = pd.read_csv(io.StringIO(run(f"logistic in.parquet --formula {formula} --out -")[0]), dtype={"zip": str})
+    assert result.zip.tolist() == texts["zip"]
+    assert_allclose(result.fit, nf.logistic(formula, frame).fitted)

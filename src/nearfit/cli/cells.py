@@ -11,15 +11,15 @@ from duckdb import DuckDBPyConnection
 
 from nearfit.cli import spellings, times
 from nearfit.cli.database import literals
-from nearfit.cli.labels import Labels, read_labels
+from nearfit.cli.labels import Labels, as_numbers_if_distinct, read_labels
 from nearfit.cli.source import Field, Reading, Source
 from nearfit.cli.spellings import is_empty, tidy, where
-from nearfit.data.columns import MOST_LABELS, MOST_TERM_LABELS, too_many_labels
+from nearfit.data.columns import ISO_DATE, MOST_LABELS, MOST_TERM_LABELS, too_many_labels
 
 FIRST_EXAMPLES = 1000  # rows
 _COMMONEST = 1000  # spellings, from which a column of text shows its layouts of dates
 
-Role = Literal["number", "predictor", "outcome", "term", "group"]
+Role = Literal["number", "predictor", "outcome", "term", "category", "group"]  # a category is a term in C(…) alone
 
 
 class Conventions(NamedTuple):
@@ -48,6 +48,17 @@ class Choice(NamedTuple):
 
 def _unread(field: Field, value: str) -> str:
     return f"CASE WHEN {value} IS NULL THEN NOT {is_empty(field.text)} END"
+
+
+def _labels(field: Field, role: Role, texts: list[str]) -> Labels:
+    labels = read_labels(texts, role == "outcome", field.categories or ())
+    if field.categories is None and role != "group" and labels.names.size:
+        place, part = (-1, "event") if role == "outcome" else (0, "reference level")
+        labels.notes.append(
+            "has categories whose order cannot be read unless pyarrow is installed; they are sorted, which makes "
+            f"{labels.names[place]!r} the {part}"
+        )
+    return as_numbers_if_distinct(labels) if role == "category" and not field.is_text else labels
 
 
 class _Suited(NamedTuple):
@@ -142,6 +153,15 @@ class Cells:
         dates = dict.fromkeys(reading for order in orders for reading in times.dates(field.text, examples, order))
         return [*dates, *filter(None, [times.durations(field.text, examples, may_be_labels=role == "term")])]
 
+    def _stays_text(self, field: Field, role: Role) -> bool:
+        """Where labels are allowed, a column that the file types as text means what it does in Python."""
+        if field.is_text and role == "outcome":  # which may also be shares or measurements
+            distinct = f"(SELECT DISTINCT {field.text} AS cell FROM cells)"
+            return bool(self._rows(f"SELECT count(*) <= 2 FROM {distinct} WHERE NOT {is_empty('cell')}")[0][0])
+        if field.is_text and role == "term":
+            return field.categories != () or not all(map(ISO_DATE.match, self._examples(field)[:1]))
+        return False
+
     def _suited(self, field: Field, role: Role) -> _Suited:
         """The first readings that suit all the examples."""
         share = functools.cache(functools.partial(self._share_read, field))
@@ -149,7 +169,7 @@ class Cells:
         def suits(reading: Reading) -> bool:
             return share(reading) == 1
 
-        if role == "group":
+        if role in ("category", "group") or self._stays_text(field, role):
             return _Suited([])
         if not (examples := self._examples(field)):
             return _Suited([Reading(field.stored.kind if field.stored else "number", "NULL::BIGINT")])
@@ -190,12 +210,13 @@ class Cells:
         texts = f"SELECT DISTINCT coalesce({field.text}, '') FROM {tally}"
         most = MOST_TERM_LABELS if role == "term" else MOST_LABELS
         too_many = self._rows(f"SELECT count(*) FROM ({texts})")[0][0] > most
-        if role == "term":  # of too many spellings, some are enough to show that they are numbers or dates
+        if role == "term" and not self._stays_text(field, role):
+            # Of too many spellings, some are enough to show that they are numbers or dates.
             self._check_mostly_text(field, f"(FROM {tally} LIMIT {_COMMONEST})" if too_many else tally)
         if too_many:
             raise too_many_labels(f"column {field.name!r}", most)
         self._rows(f"CREATE TYPE spelling{j} AS ENUM ({texts} UNION SELECT '')")
-        labels = read_labels(self._rows(f"SELECT enum_range(NULL::spelling{j})")[0][0], two_classes=role == "outcome")
+        labels = _labels(field, role, self._rows(f"SELECT enum_range(NULL::spelling{j})")[0][0])
         if not labels.names.size and self._rows(f"FROM {tally} LIMIT 1"):
             raise ValueError(f"column {field.name!r} is empty")
         reading = Reading("label", f"enum_code(coalesce({field.text}, '')::spelling{j})")

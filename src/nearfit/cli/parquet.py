@@ -1,12 +1,13 @@
 """Parquet files.
 
-Parquet has no durations and no time zones. pandas, Polars and Arrow keep them in an Arrow schema among the file's
-metadata, which DuckDB neither reads nor writes.
+Parquet has no durations, time zones or categories. pandas, Polars and Arrow keep them in an Arrow schema among the
+file's metadata, which DuckDB neither reads nor writes.
 """
 
 import base64
 import contextlib
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,36 @@ def _arrow_types(connection: DuckDBPyConnection, path: Path) -> dict[str, Any]:
                 for field in nanoarrow.ArrayStream.from_readable(base64.b64decode(encoded)).schema.fields
             }
     return {}
+
+
+def _enum_values(packed: bytes) -> Iterator[str]:
+    """Polars writes each as its length in bytes, a semicolon and itself."""
+    stop = 0
+    while start := packed.find(b";", stop) + 1:
+        stop = start + int(packed[stop : start - 1])
+        yield packed[start:stop].decode()
+
+
+def _categories(files: list[Path], arrow: Any) -> tuple[str, ...] | None:
+    if not arrow or arrow.type != nanoarrow.Type.DICTIONARY:
+        return ()
+    metadata = dict(arrow.metadata.items())
+    if packed := metadata.get(b"_PL_ENUM_VALUES2") or metadata.get(b"_PL_ENUM_VALUES"):
+        return tuple(_enum_values(packed))
+    if any(key.startswith(b"_PL_CATEGORICAL") for key in metadata):  # whose order is only that of the rows
+        return ()
+    # Other writers keep the order in the dictionary of each row group alone, which DuckDB does not show.
+    try:
+        from pyarrow.parquet import ParquetFile  # type: ignore[import-untyped]
+    except ImportError:
+        return None
+    found: dict[str, None] = {}
+    for path in files:
+        with ParquetFile(path, read_dictionary=[arrow.name]) as file:
+            for group in range(file.num_row_groups):
+                for first_row in itertools.islice(file.iter_batches(1, [group], [arrow.name]), 1):
+                    found |= dict.fromkeys(first_row[0].dictionary.to_pylist())
+    return tuple(found)
 
 
 def _field(name: str, cell: str, kind: str, arrow: Any) -> Field:
@@ -90,6 +121,12 @@ def open_parquet(files: list[Path], names: Sequence[str], folder: Path | None = 
             for j, name in enumerate(found)
         ]
         _check_alike(connection, files if folder else [], [each for each in fields if each.name in stored])
+    fields = [
+        each._replace(is_text=True, categories=_categories(files, arrow.get(each.name)))
+        if stored.get(each.name) == "VARCHAR"
+        else each
+        for each in fields
+    ]
     cells = (
         f"{identifier(name)}::{kinds[name]}" if name in stored or not folder else _in_path(name, folder)
         for name in found

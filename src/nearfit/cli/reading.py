@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from nearfit.cli.options import Options
 from nearfit.cli.tables import Conventions, Role, open_table, read_table
 from nearfit.cli.wording import note
@@ -20,15 +18,6 @@ from nearfit.workflows.chunked.support import check_chunkable
 from nearfit.workflows.groups import Groups, first_of, keys_of
 
 Columns = dict[str, Column]
-
-
-def _as_numbers_if_distinct(column: Column) -> Column:
-    """So that the levels 2 and 10 are in order, but 1 and 01 stay apart."""
-    with contextlib.suppress(ValueError):
-        numbers = np.asarray(column.labels).astype(np.float64)
-        if np.unique(numbers).size == numbers.size and np.all(np.abs(numbers) < 2**53):
-            return column._replace(values=numbers[column.values], labels=None)
-    return column
 
 
 def _take(table: Columns | Blocks, names: str | Sequence[str]) -> Any:
@@ -106,14 +95,13 @@ class Reader:
         wanted |= {weights: "number"} if weights and weights not in wanted else {}
 
         def prepare(table: Columns) -> Columns:
-            table |= {name: _as_numbers_if_distinct(table[name]) for name in coded}
             return table | {name: table[name]._replace(name=name) for name in x if formula}  # its own spelling
 
         def check() -> None:
             if not by:
                 check_chunkable(model, settings)
 
-        table = self._read(self.options.file, wanted | dict.fromkeys(coded, "group"), prepare, check)
+        table = self._read(self.options.file, wanted | dict.fromkeys(coded, "category"), prepare, check)
         if weights and isinstance(table, dict) and (negative := read_numbers(table[weights], "weights") < 0).any():
             raise ValueError(f"column {table[weights].name!r} has a negative weight in row {negative.argmax() + 1:,}")
         data: dict[str, Any] = {

@@ -31,6 +31,8 @@ class Field(NamedTuple):
     text: str  # an SQL expression for the cell as text
     stored: Reading | None = None  # where the file gives the whole column a type
     stored_number: str | None = None  # where it gives each cell one: the number in the cell, or NULL for text
+    is_text: bool = False  # the file gives the whole column that type
+    categories: tuple[str, ...] | None = ()  # in the order that it declares; None if that cannot be read
 
 
 class Source(NamedTuple):

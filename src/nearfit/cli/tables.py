@@ -225,7 +225,10 @@ def _column(choice: Choice, fetched: Any) -> Column:
     field, reading, _, labels = choice
     if labels:
         codes = labels.codes[fetched]
-        return Column(field.name, codes.clip(0), codes < 0 if (codes < 0).any() else None, labels=labels.names)
+        places, absent = codes.clip(0), codes < 0 if (codes < 0).any() else None
+        if labels.names.dtype == object:
+            return Column(field.name, places, absent, labels=labels.names)
+        return Column(field.name, labels.names[places], absent)
     if reading.kind != "number":
         ticks = np.ma.filled(fetched, np.iinfo(np.int64).min)  # which is NaT
         kind = "M" if reading.kind == "date" else "m"

@@ -3,12 +3,13 @@
 import datetime as dt
 import itertools
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _WHOLE = int, np.integer, np.bool_
 MOST_LABELS = 1_000_000  # in a column of groups or classes
 MOST_TERM_LABELS = 100_000  # in one of a formula, of which the rows of any one fit may use far fewer
@@ -41,6 +42,8 @@ def read_columns(source: Any, name: str, text: Text = "never") -> list[Column]:
     if type(source).__module__.partition(".")[0] in ("pandas", "polars", "pyarrow"):
         import narwhals.stable.v2 as nw
 
+        if (arrow := sys.modules.get("pyarrow")) and isinstance(source, arrow.Array):  # Narwhals takes only chunks
+            source = arrow.chunked_array([source])
         wrapped = nw.from_native(source, eager_only=True, allow_series=True, pass_through=True)
         if isinstance(wrapped, nw.DataFrame):
             names = numbered(name, len(wrapped.columns))
@@ -77,7 +80,7 @@ def read_column(source: Any, name: str, text: Text = "never") -> Column:
 def _from_series(series: Any, fallback: str, text: Text) -> Column:
     name = series.name if isinstance(series.name, str) and series.name else fallback
     if text != "never" and (order := _declared_order(series)) is not None:
-        return _from_text(series.to_numpy().tolist(), name, text, order)
+        return _from_text(series.to_list(), name, text, order)
     zone = getattr(series.dtype, "time_zone", None)
     if zone:
         series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
@@ -99,6 +102,9 @@ def _declared_order(series: Any) -> list[Any] | None:
     native = series.to_native()
     if getattr(getattr(native, "dtype", None), "name", None) == "category":
         return list(native.cat.categories.tolist())
+    if type(series.dtype).__name__ == "Categorical" and not series.implementation.is_polars():  # Arrow's dictionaries
+        chunks = getattr(arrow := series.to_arrow(), "chunks", [arrow])
+        return [*dict.fromkeys(label for chunk in chunks for label in chunk.dictionary.drop_null().to_pylist())]
     return list(series.dtype.categories) if type(series.dtype).__name__ == "Enum" else None
 
 
@@ -113,7 +119,7 @@ def _from_array(values: np.ndarray, name: str, text: Text) -> Column:
     if absent is not None:
         items = [None if masked else item for item, masked in zip(items, absent, strict=True)]
     first = next(filter(_is_known, items), None)
-    if isinstance(first, str) and (text == "always" or (text != "never" and not _ISO_DATE.match(first))):
+    if isinstance(first, str) and (text == "always" or (text != "never" and not ISO_DATE.match(first))):
         return _from_text(items, name, text)
     return _from_objects([item if _is_known(item) else None for item in items], name)
 
@@ -145,7 +151,7 @@ def _from_objects(items: list[Any], name: str) -> Column:
         known = np.array([item for item in items if item is not None])
         if known.dtype.kind in "biu":
             return _with_gaps(name, known, np.array([item is None for item in items]))
-    if isinstance(first, dt.date | np.datetime64) or (isinstance(first, str) and _ISO_DATE.match(first)):
+    if isinstance(first, dt.date | np.datetime64) or (isinstance(first, str) and ISO_DATE.match(first)):
         kind, convert, wanted = "datetime64", _to_date, "a date"
     elif isinstance(first, dt.timedelta | np.timedelta64):
         kind, convert, wanted = "timedelta64", _to_duration, "a duration"
