@@ -8,6 +8,8 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from dateutil import tz
+from numpy.testing import assert_allclose
 
 import nearfit as nf
 
@@ -162,3 +164,46 @@ def test_numpys_durations_in_any_unit(count, unit, days):
 def test_big_integers_with_gaps_in_a_list_keep_every_digit():
     x = [None, *(2**62 + step for step in range(1, 40))]
     np.testing.assert_allclose(nf.linear(x, 2 * np.arange(40), missing="drop").coef[1], 2)
+
+
+INDIA = dt.timezone(dt.timedelta(hours=5, minutes=30), "IST")
+
+
+@pytest.mark.parametrize("container", [lambda times: times, list, pd.Series, pd.DatetimeIndex.to_pydatetime])
+@pytest.mark.parametrize("zone", [INDIA, tz.tzoffset(None, -12_600), tz.gettz("Europe/Paris"), "America/Lima"])
+def test_every_container_keeps_a_zone(container, zone):
+    fit = nf.linear(container(DAYS.tz_localize(zone)), X)
+    assert_allclose(fit.predict(DAYS), fit.fitted, atol=1e-9)
+
+
+@pytest.mark.parametrize("container", [lambda times: [each.isoformat() for each in times], pa.array])
+def test_text_and_arrow_arrays_keep_a_zone(container):
+    assert_allclose(nf.linear(container(DAYS.tz_localize(INDIA)), X).predict(DAYS), X, atol=1e-9)
+
+
+@pytest.mark.parametrize("spell", [str, lambda time: time])
+@pytest.mark.parametrize("step", [1, -1])
+def test_times_with_and_without_a_zone_do_not_mix(spell, step):
+    with pytest.raises(ValueError, match=r"x has a time zone at row \d but none at row \d"):
+        nf.linear([*map(spell, [DAYS[0].tz_localize(INDIA), DAYS[1]])][::step], [1, 2])
+
+
+def test_groups_of_times_with_a_zone(tmp_path):
+    hours = pd.date_range("2024-10-27", periods=5, freq="h", tz="Europe/Paris")  # 02:00 comes twice
+    frame = pd.DataFrame({"hour": hours.repeat(8), "x": X % 8, "y": X})
+    fits = nf.linear("y ~ x", frame, by="hour")
+    fits.save(tmp_path / "model")
+    for each in fits, nf.load(tmp_path / "model"):
+        assert_allclose(each.predict(frame.assign(hour=frame.hour.dt.tz_convert("Asia/Tokyo"))), X, atol=1e-9)
+        assert_allclose(each.predict({"hour": hours[[1, 4]].tz_localize(None), "x": [0, 0]}), [8, 32])
+        assert_allclose(each[hours[1]].predict([0]), [8])
+        with pytest.raises(ValueError, match="which was not fitted"):
+            each.predict({"hour": ["2024-10-27 02:00"], "x": [0]})
+
+
+def test_labels_in_another_spelling_match_one_to_one():
+    fits = nf.linear("y ~ x", {"x": X % 10, "y": X, "k": np.repeat(["007", "7", "08", "a"], 10)}, by="k")
+    assert_allclose(fits.predict({"k": ["7", "007", "8.0"], "x": [1, 1, 1]}), [11, 1, 21])
+    for labels in ["07", "a"], ["8", "08"], ["8", "8.0"], ["A", "7"]:
+        with pytest.raises(ValueError, match="which was not fitted"):
+            fits.predict({"k": labels, "x": [1, 1]})

@@ -1,6 +1,7 @@
 """The commands for global models, formulas, groups and saved models."""
 
 import io
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -170,3 +171,36 @@ def test_parquet_text_in_a_formula_is_as_in_python(run, formula, kind):
     result = pd.read_csv(io.StringIO(run(f"logistic in.parquet --formula {formula} --out -")[0]), dtype={"zip": str})
     assert result.zip.tolist() == texts["zip"]
     assert_allclose(result.fit, nf.logistic(formula, frame).fitted)
+
+
+KEYS = {
+    "floats": [1.0, 2.5e-7],
+    "truths": [True, False],
+    "dates": pd.to_datetime(["2024-01-01", "2024-01-01 00:00:00.5"], format="ISO8601"),
+    "zoned": pd.date_range("2024-01-01", periods=2, freq="h", tz="Europe/Paris"),
+    "durations": pd.to_timedelta(["6h", "25:01:01.5"]),
+    "days": pd.to_timedelta([-1, 5], "D"),
+}
+
+
+@pytest.mark.parametrize("keys", KEYS)
+@pytest.mark.parametrize(("formula", "by"), [("y~x", ["g"]), ("y~x", ["k", "g"]), ("y~x+C(g)", [])])
+def test_a_saved_model_takes_its_own_labels_from_any_format(run, keys, formula, by):
+    frame = TABLE.assign(g=pd.Index(KEYS[keys]).repeat(24))
+    frame.to_csv("in.csv", index=False)
+    frame.to_parquet("in.parquet")
+    (fit := nf.linear(formula, frame.astype({"g": "category"}), by=by or None)).save("python")
+    for format in "csv", "parquet":
+        run(f"linear in.{format} --formula {formula} --save {format}" + "".join(f" --by {name}" for name in by))
+    for model, format in itertools.product(["python", "csv", "parquet"], ["csv", "parquet"]):
+        assert_allclose(read(run(f"predict {model} in.{format}")[0]).fit, fit.fitted)
+    if by or keys in ("floats", "truths"):
+        assert_allclose([nf.load(model).predict(frame) for model in ("csv", "parquet")], [fit.fitted] * 2)
+
+
+def test_groups_of_zoned_parquet_times_are_in_local_time(run):
+    TABLE.assign(g=KEYS["zoned"].repeat(24)).to_parquet("in.parquet")
+    TABLE.assign(g=KEYS["zoned"].tz_localize(None).repeat(24)).to_csv("new.csv")
+    result = read(run("linear in.parquet -x x -y y --by g --out - --save model")[0])
+    assert result.g[47] == "2024-01-01 01:00:00+01:00"
+    assert_allclose(read(run("predict model new.csv")[0]).fit, result.fit)

@@ -14,6 +14,7 @@ from nearfit.cli.database import literals
 from nearfit.cli.labels import Labels, as_numbers_if_distinct, read_labels
 from nearfit.cli.source import Field, Reading, Source
 from nearfit.cli.spellings import is_empty, tidy, where
+from nearfit.data.axis import Axis
 from nearfit.data.columns import ISO_DATE, MOST_LABELS, MOST_TERM_LABELS, too_many_labels
 
 FIRST_EXAMPLES = 1000  # rows
@@ -51,6 +52,8 @@ def _unread(field: Field, value: str) -> str:
 
 
 def _labels(field: Field, role: Role, texts: list[str]) -> Labels:
+    if field.stored and field.stored.zone:
+        texts = times.in_zone(texts, Axis(field.name, zone=field.stored.zone).time_zone())
     labels = read_labels(texts, role == "outcome", field.categories or ())
     if field.categories is None and role != "group" and labels.names.size:
         place, part = (-1, "event") if role == "outcome" else (0, "reference level")

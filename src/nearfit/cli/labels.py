@@ -46,7 +46,9 @@ def read_labels(spellings: list[str], two_classes: bool, declared: Sequence[str]
 
 
 def as_numbers_if_distinct(labels: Labels) -> Labels:
-    """So that the levels 2 and 10 are in order, but 1 and 01 stay apart."""
+    """So that the levels 2 and 10 are in order, but 1 and 01 stay apart. True and false are 1 and 0."""
+    if sorted(truths := [name.lower() for name in labels.names]) == ["false", "true"]:
+        return labels._replace(names=np.array(truths) == "true")
     for kind in np.int64, np.float64:
         with contextlib.suppress(ValueError, OverflowError):
             numbers = labels.names.astype(kind)

@@ -73,7 +73,9 @@ def _field(name: str, cell: str, kind: str, arrow: Any) -> Field:
     if kind.startswith(("TIMESTAMP", "DATE")):
         unit, zoned = "ns" if "_NS" in kind else "us", "ZONE" in kind or "TZ" in kind
         zone = (arrow and arrow.timezone) or "UTC" if zoned else None
-        return Field(name, f"replace({text}, ' 00:00:00', '')", Reading("date", f"epoch_{unit}({cell})", unit, zone))
+        return Field(
+            name, f"regexp_replace({text}, ' 00:00:00$', '')", Reading("date", f"epoch_{unit}({cell})", unit, zone)
+        )
     if kind in ("INTERVAL", "TIME"):
         return Field(name, text, Reading("duration", f"epoch_us({cell})"))
     if kind.startswith(("DOUBLE", "FLOAT", "DECIMAL")):  # pandas holds whole numbers so when some are missing

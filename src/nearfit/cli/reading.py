@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from nearfit.cli.options import Options
 from nearfit.cli.tables import Conventions, Role, open_table, read_table
 from nearfit.cli.wording import note
@@ -15,7 +17,7 @@ from nearfit.data.columns import Column
 from nearfit.data.copying import read_numbers
 from nearfit.data.formula import parse
 from nearfit.workflows.chunked.support import check_chunkable
-from nearfit.workflows.groups import Groups, first_of, keys_of
+from nearfit.workflows.groups import Groups, counterparts, first_of, fits_of, keys_of
 
 Columns = dict[str, Column]
 
@@ -43,6 +45,22 @@ def _variables(options: Options) -> tuple[list[str], list[str]]:
     predictors, responses = ([name for name, is_value in names.items() if is_value] for names in sides)
     parsed.check_listed(predictors + responses)
     return predictors, responses
+
+
+def _levels(fitted: Fit | Groups) -> dict[str, set[str]]:
+    """Of each predictor that has labels, in any group."""
+    levels: dict[str, set[str]] = {axis.name: set() for axis in first_of(fitted).sample.source.axes if axis.labels}
+    for fit in fits_of(fitted) if levels else ():
+        for axis in fit.sample.source.axes:
+            if axis.name in levels:
+                levels[axis.name].update(map(str, axis.labels))
+    return levels
+
+
+def _respelt(column: Column, known: set[str]) -> Column:
+    labels = np.asarray(column.labels).tolist()
+    found = counterparts(labels, known)
+    return column._replace(labels=np.array([found.get(label, label) for label in labels], object))
 
 
 @dataclass(frozen=True)
@@ -118,5 +136,10 @@ class Reader:
         axes = first_of(fitted).sample.source.axes
         wanted: dict[str, Role] = dict.fromkeys(keys_of(fitted), "group")
         wanted |= {axis.name: "group" if axis.kind == "text" else "predictor" for axis in axes}
-        table = self._read(path, wanted, lambda found: {name: each._replace(name=name) for name, each in found.items()})
-        return _take(table, list(wanted))
+        levels = _levels(fitted)
+
+        def prepare(table: Columns) -> Columns:
+            table |= {name: _respelt(table[name], known) for name, known in levels.items()}
+            return {name: column._replace(name=name) for name, column in table.items()}
+
+        return _take(self._read(path, wanted, prepare), list(wanted))

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from nearfit.cli.database import literal
 from nearfit.cli.source import Reading
 from nearfit.cli.spellings import tidy, where
+from nearfit.data.columns import zone_name
 
 _MOST_LAYOUTS = 60
 _ZEROS = str.maketrans("123456789", "0" * 9)
@@ -121,13 +122,20 @@ def _dates(text: str, layouts: list[_Layout], order: str) -> Reading:
     reading, offsets = _by_layouts(text, layouts, r"\d\d?"), {layout.offset or 0 for layout in layouts}
     notes = ["has several offsets from UTC, so its times are written in UTC"] * (len(offsets) > 1)
     if layouts[0].offset is not None:
-        zone = str(dt.timezone(dt.timedelta(minutes=offsets.pop() if len(offsets) == 1 else 0)))
-        reading = reading._replace(zone=zone.removeprefix("UTC") or "UTC")
+        offset = dt.timedelta(minutes=offsets.pop() if len(offsets) == 1 else 0)
+        reading = reading._replace(zone=zone_name(dt.timezone(offset)))
     if short := [layout.format for layout in layouts if "%y" in layout.format]:
         reading = reading._replace(remedy="; if its century is in doubt, save the years with four digits")
         if order != "year-first" and re.match("%[dm][-/.]%[dm]", short[0]):
             notes.append("has two-digit years, taken to come last; pass --dates year-first if they come first")
     return reading._replace(note=", and ".join(notes))
+
+
+def in_zone(texts: list[str], zone: dt.tzinfo) -> list[str]:
+    """Times that DuckDB has spelt in UTC, as local time and offset."""
+    import pandas as pd
+
+    return [*map(str, pd.to_datetime(texts, utc=True, format="ISO8601").tz_convert(zone))]
 
 
 def _compact(text: str, format: str, condition: str) -> Reading:

@@ -81,8 +81,11 @@ def _from_series(series: Any, fallback: str, text: Text) -> Column:
     name = series.name if isinstance(series.name, str) and series.name else fallback
     if text != "never" and (order := _declared_order(series)) is not None:
         return _from_text(series.to_list(), name, text, order)
-    zone = getattr(series.dtype, "time_zone", None)
-    if zone:
+    if tzinfo := getattr(getattr(native := series.to_native(), "dtype", None), "tz", None):  # Narwhals misreads some
+        if zone := zone_name(tzinfo):
+            return Column(name, native.dt.tz_convert(None).to_numpy(), zone=zone)
+        return _from_array(native.to_numpy(object), name, text)
+    if zone := getattr(series.dtype, "time_zone", None):
         series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     # Going through floats would round big integers, and turn the labels True and False into 1.0 and 0.0.
     if (series.dtype.is_integer() or series.dtype.is_boolean()) and series.null_count():
@@ -163,8 +166,33 @@ def _from_objects(items: list[Any], name: str) -> Column:
             converted.append(item if item is None else convert(item))
         except (TypeError, ValueError, OverflowError):
             raise ValueError(f"{name} holds {item!r} at row {row}, which is not {wanted}") from None
-    aware = getattr(dt.datetime.fromisoformat(first) if isinstance(first, str) else first, "tzinfo", None)
-    return Column(name, np.array(converted, kind), zone=getattr(aware, "key", "UTC") if aware else None)
+    return Column(name, np.array(converted, kind), zone=_zone_of(items, name) if convert is _to_date else None)
+
+
+def zone_name(zone: dt.tzinfo, moment: dt.datetime | None = None) -> str | None:
+    """As zoneinfo, pytz or dateutil has it, or else the offset that holds always, or at that moment."""
+    in_path = getattr(zone, "_filename", "").partition("zoneinfo/")[2]
+    if named := getattr(zone, "key", None) or getattr(zone, "zone", None) or in_path:
+        return str(named)
+    offset = zone.utcoffset(moment)
+    return None if offset is None else str(dt.timezone(offset)).removeprefix("UTC") or "UTC"
+
+
+def _zone_of(dates: list[Any], name: str) -> str | None:
+    """The one that they share, or UTC if they have several."""
+    first_rows: dict[str | None, int] = {}
+    for row, item in enumerate(dates):
+        if item is not None:
+            moment = dt.datetime.fromisoformat(item) if isinstance(item, str) else item
+            zone = getattr(moment, "tzinfo", None)
+            first_rows.setdefault(zone and zone_name(zone, moment), row)
+    if len(first_rows) > 1 and None in first_rows:
+        naive = first_rows.pop(None)
+        raise ValueError(
+            f"{name} has a time zone at row {min(first_rows.values())} but none at row {naive}; give one to all its "
+            "times, or to none"
+        )
+    return next(iter(first_rows)) if len(first_rows) == 1 else "UTC"
 
 
 def _to_number(item: Any) -> Any:

@@ -1,7 +1,11 @@
 """One fit for each group of rows."""
 
+import contextlib
+import datetime as dt
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any, cast
 
 import numpy as np
@@ -13,7 +17,8 @@ from nearfit.core.progress import progress
 from nearfit.core.threads import in_turns
 from nearfit.core.warnings import collected_warnings, warn
 from nearfit.data.arrays import Floats, Indices
-from nearfit.data.columns import Column
+from nearfit.data.axis import Axis
+from nearfit.data.columns import ISO_DATE, Column
 from nearfit.data.copying import Missing, read_numbers
 from nearfit.data.frames import named_columns, pick
 from nearfit.data.words import count, listed
@@ -54,16 +59,50 @@ def split(columns: list[Column], missing: Missing) -> dict[Any, Indices]:
     return dict(zip(labels, np.split(present[order], starts[1:]), strict=False))
 
 
-def _spelt(label: Any) -> Any:
-    if isinstance(label, tuple):
-        return tuple(map(_spelt, label))
-    return str(label).removesuffix(".0") if isinstance(label, float) else str(label).removesuffix(" 00:00:00")
-
-
 def _labels(column: Column, values: np.ndarray) -> list[Any]:
     if column.labels is not None:
         return list(column.labels[values].tolist())
-    return list((values.astype(f"{values.dtype.kind}8[us]") if values.dtype.kind in "Mm" else values).tolist())
+    labels = list((values.astype(f"{values.dtype.kind}8[us]") if values.dtype.kind in "Mm" else values).tolist())
+    if not column.zone:
+        return labels
+    zone = Axis(column.name, zone=column.zone).time_zone()
+    local = (zone.fromutc(label.replace(tzinfo=zone)) for label in labels)
+    # In a named zone, the two times that share a clock when summer time ends would be equal.
+    return [each.replace(tzinfo=dt.timezone(each.utcoffset() or dt.timedelta()), fold=0) for each in local]
+
+
+def _meaning(label: Any) -> Any:
+    """The number, truth, date or duration that a label stands for, or else its text."""
+    text = str(label)
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    with contextlib.suppress(ValueError, ArithmeticError):
+        if ISO_DATE.match(text):
+            return dt.datetime.fromisoformat(text)
+        if ":" in text or text.endswith(" days"):
+            import pandas as pd
+
+            return pd.Timedelta(text)
+        if "_" not in text and (number := Decimal(text)).is_finite():
+            return number
+    return text
+
+
+def counterparts(labels: Collection[Any], known: Collection[Any]) -> dict[Any, Any]:
+    """For labels that are not `known`, the known one that is the same in another spelling, as 1.0 is "1" in a file.
+
+    A time without a zone is the same as one that shows that clock in its own zone. A match must be one to one.
+    """
+    if not (strangers := [label for label in labels if label not in known]):
+        return {}
+    meant = defaultdict(list)
+    for label in known:
+        meant[meaning := _meaning(label)].append(label)
+        if isinstance(meaning, dt.datetime) and meaning.tzinfo:
+            meant[meaning.replace(tzinfo=None)].append(label)
+    found = {label: same[0] for label in strangers if len(same := meant[_meaning(label)]) == 1}
+    claims = Counter(found.get(label, label) for label in labels)
+    return {label: match for label, match in found.items() if claims[match] == 1}
 
 
 def band_values(fit: Any, points: Any, *options: Any) -> list[Any]:
@@ -123,6 +162,20 @@ class Groups(Mapping[Any, Fit]):
     def _dropping_missing(self) -> "Groups":
         return replace(self, _fits={label: fit._dropping_missing() for label, fit in self.items()})
 
+    def _as_fitted(self, labels: list[Any]) -> list[Any]:
+        """In the spelling of the fit, column by column."""
+
+        def respelt(new: Sequence[Any], known: Sequence[Any]) -> list[Any]:
+            found = counterparts(set(new), set(known))
+            return [found.get(label, label) for label in new]
+
+        if all(label in self for label in labels):
+            return labels
+        if len(self.by) == 1:
+            return respelt(labels, [*self, *self.failed])
+        columns = map(respelt, zip(*labels, strict=True), zip(*self, *self.failed, strict=True))
+        return list(zip(*columns, strict=True))
+
     def _parts(self, new: Any) -> tuple[dict[Any, tuple[Indices, Any]], int]:
         """For each label, the places of its points and the points themselves; and the number of all points."""
         if new is None:
@@ -133,11 +186,7 @@ class Groups(Mapping[Any, Fit]):
             raise ValueError(f"new points for groups must be a table with the column {self.by[0]!r}")
         keys, source = pick(table, self.by, "always", "the new points"), self._first.sample.source
         columns, groups = source.columns_of(new), split(keys, source.missing)
-        # A file spells every label as text, whatever it was in the fit.
-        spelt = {_spelt(label): label for label in (*self._fits, *self.failed)}
-        groups = {
-            label if label in self._fits else spelt.get(_spelt(label), label): rows for label, rows in groups.items()
-        }
+        groups = dict(zip(self._as_fitted(list(groups)), groups.values(), strict=True))
         if unseen := [label for label in groups if label not in self._fits and label not in self.failed]:
             raise ValueError(
                 f"{', '.join(self.by)} has the group {unseen[0]!r}, which was not fitted; it had "
