@@ -204,3 +204,21 @@ def test_groups_of_zoned_parquet_times_are_in_local_time(run):
     result = read(run("linear in.parquet -x x -y y --by g --out - --save model")[0])
     assert result.g[47] == "2024-01-01 01:00:00+01:00"
     assert_allclose(read(run("predict model new.csv")[0]).fit, result.fit)
+
+
+@pytest.mark.parametrize("unit", ["ms", "us", "ns"])
+@pytest.mark.parametrize("options", ["--formula y~C(g)", "-x x -y y --by g"])
+def test_durations_as_labels_are_written_as_clocks(run, unit, options):
+    TABLE.assign(g=KEYS["durations"].as_unit(unit).repeat(24)).to_parquet("in.parquet")
+    assert read(run(f"linear in.parquet {options} --out -")[0]).g.unique().tolist() == ["06:00:00", "25:01:01.5"]
+
+
+def test_a_model_of_numbers_reads_no_dates(run):
+    (frame := TABLE.assign(x=202401 + np.arange(48) % 12)).to_csv("in.csv")
+    (fit := nf.linear("y ~ x", frame)).save("model")
+    assert_allclose(read(run("predict model in.csv")[0]).fit, fit.fitted)
+
+
+def test_durations_as_levels_are_in_order(run):
+    TABLE.assign(g=pd.to_timedelta([5, 1], "D").repeat(24)).to_parquet("in.parquet")
+    assert "C(g)[T.120:00:00]" in run("linear in.parquet --formula y~C(g)")[0]

@@ -219,6 +219,9 @@ class Cells:
         if too_many:
             raise too_many_labels(f"column {field.name!r}", most)
         self._rows(f"CREATE TYPE spelling{j} AS ENUM ({texts} UNION SELECT '')")
+        if field.stored and field.stored.kind == "duration":  # as text, 120:00:00 would come before 24:00:00
+            in_order = self._rows(f"SELECT {field.text} FROM {tally} ORDER BY {field.stored.value}")
+            field = field._replace(categories=tuple(text for (text,) in in_order))
         labels = _labels(field, role, self._rows(f"SELECT enum_range(NULL::spelling{j})")[0][0])
         if not labels.names.size and self._rows(f"FROM {tally} LIMIT 1"):
             raise ValueError(f"column {field.name!r} is empty")

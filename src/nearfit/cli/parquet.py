@@ -65,11 +65,18 @@ def _categories(files: list[Path], arrow: Any) -> tuple[str, ...] | None:
     return tuple(found)
 
 
+def _duration_text(ticks: str, unit: str) -> str:
+    """Such as 25:01:01.5. DuckDB's intervals stop at microseconds, and finer labels must stay apart."""
+    if unit == "ns":
+        return f"if({ticks} % 1000 = 0, {_duration_text(f'{ticks} // 1000', 'us')}, {ticks} || ' ns')"
+    return f"to_microseconds({ticks} * {np.array(1, f'm8[{unit}]').astype('m8[us]').view(np.int64)})::VARCHAR"
+
+
 def _field(name: str, cell: str, kind: str, arrow: Any) -> Field:
     text = f"{cell}::VARCHAR"
     if arrow and arrow.type == nanoarrow.Type.DURATION:
         unit = _UNITS[arrow.unit.name]
-        return Field(name, f"{text} || ' {unit}'", Reading("duration", cell, unit))
+        return Field(name, _duration_text(cell, unit), Reading("duration", cell, unit))
     if kind.startswith(("TIMESTAMP", "DATE")):
         unit, zoned = "ns" if "_NS" in kind else "us", "ZONE" in kind or "TZ" in kind
         zone = (arrow and arrow.timezone) or "UTC" if zoned else None

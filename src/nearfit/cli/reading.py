@@ -20,6 +20,7 @@ from nearfit.workflows.chunked.support import check_chunkable
 from nearfit.workflows.groups import Groups, counterparts, first_of, fits_of, keys_of
 
 Columns = dict[str, Column]
+_ROLES: dict[str, Role] = {"text": "group", "numbers": "number"}  # of new points, by what the model's axis holds
 
 
 def _take(table: Columns | Blocks, names: str | Sequence[str]) -> Any:
@@ -135,7 +136,7 @@ class Reader:
         """The columns of a file that a fit needs to predict."""
         axes = first_of(fitted).sample.source.axes
         wanted: dict[str, Role] = dict.fromkeys(keys_of(fitted), "group")
-        wanted |= {axis.name: "group" if axis.kind == "text" else "predictor" for axis in axes}
+        wanted |= {axis.name: _ROLES.get(axis.kind, "predictor") for axis in axes}
         levels = _levels(fitted)
 
         def prepare(table: Columns) -> Columns:
