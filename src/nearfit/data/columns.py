@@ -86,12 +86,12 @@ def _from_series(series: Any, fallback: str, text: Text) -> Column:
             return Column(name, native.dt.tz_convert(None).to_numpy(), zone=zone)
         return _from_array(native.to_numpy(object), name, text)
     if zone := getattr(series.dtype, "time_zone", None):
-        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        return Column(name, series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy(), zone=zone)
     # Going through floats would round big integers, and turn the labels True and False into 1.0 and 0.0.
     if (series.dtype.is_integer() or series.dtype.is_boolean()) and series.null_count():
         absent, known = series.is_null().to_numpy(), series.drop_nulls().to_numpy()
         return _with_gaps(name, known, absent)
-    return _from_array(series.to_numpy(), name, text)._replace(**{"zone": zone} if zone else {})
+    return _from_array(series.to_numpy(), name, text)
 
 
 def _with_gaps(name: str, known: np.ndarray, absent: np.ndarray) -> Column:
