@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GridSearchCV
@@ -96,3 +97,23 @@ def test_grid_search_of_a_pipeline_in_two_processes(estimator, y, option, worse,
     key = f"{pipeline.steps[1][0]}__{option}"
     search = GridSearchCV(pipeline, {key: [worse, better]}, n_jobs=2, cv=3, error_score="raise").fit(X, y)
     assert search.best_params_ == {key: better}
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas])
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_a_frame_with_dates(library, zone):
+    frame = X.assign(a=pd.date_range("2024-01-01", periods=150, tz=zone))
+    days = library(frame.assign(a=frame.a.dt.date))
+    regressor = estimators.LocalRegressor(tau=[9, 1]).fit(library(frame), Y, sample_weight=W)
+    assert_allclose(regressor.predict(days), nf.lwr(frame, Y, tau=["9d", 1], weights=W).fitted)
+    classifier = estimators.LogisticClassifier().fit(library(frame), LABELS)
+    assert_allclose(classifier.predict_proba(days)[:, 1], nf.logistic(frame, LABELS).fitted)
+    with pytest.raises(ValueError, match="feature names should match"):
+        classifier.predict(days[["b", "a"]])
+
+
+@pytest.mark.parametrize("labels", [[7, -2], [-2.0, 7.0], [True, False]])
+def test_the_larger_of_two_numbers_is_the_event(labels):
+    estimator = estimators.LogisticClassifier().fit(X, y := np.where(Y > 0, *labels))
+    assert estimator.classes_.tolist() == sorted(labels)
+    assert_allclose(estimator.predict_proba(X)[:, 1], nf.logistic(X, y).fitted)

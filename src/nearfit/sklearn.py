@@ -8,14 +8,16 @@ fit is in `fit_`; a classifier has `fits_`, which for more than two classes hold
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from nearfit import api
 from nearfit.core.warnings import collected_warnings, warn
 from nearfit.data.arrays import Floats
+from nearfit.data.columns import numbered, read_columns
 from nearfit.data.copying import read_numbers
 from nearfit.data.words import listed
 
@@ -33,20 +35,28 @@ class _Adapter(BaseEstimator):  # type: ignore[misc]
     _function: ClassVar[Callable[..., Any]]
     _fixed: ClassVar[dict[str, Any]] = {}
 
-    def _read(self, X: Any, y: Any = "no_validation", **checks: Any) -> Any:
-        """The functions find missing values as they copy the data, which spares a pass."""
-        return validate_data(self, X, y, ensure_all_finite=False, **checks)
+    def _read(self, X: Any, reset: bool = True) -> Any:
+        """A matrix of numbers, or the columns of a frame that holds other things, such as dates."""
+        if _is_mixed_frame(X):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            return self._named(read_columns(X, "x"))
+        # The functions find missing values as they copy the data, which spares a pass.
+        return validate_data(self, X, reset=reset, ensure_all_finite=False)
 
-    def _fits(self, X: Floats, targets: list[Any], sample_weight: Any) -> list[Any]:
+    def _named(self, columns: Any) -> dict[str, Any]:
+        return dict(zip(getattr(self, "feature_names_in_", numbered("x", len(columns))), columns, strict=True))
+
+    def _fits(self, x: Any, targets: list[Any], sample_weight: Any) -> list[Any]:
+        rows, options = len(targets[0]), self.get_params() | self._fixed
         if sample_weight is not None:
             sample_weight = np.asarray(sample_weight)
-            if sample_weight.shape != (len(X),) or not read_numbers(sample_weight, "sample_weight").any():
-                raise ValueError(f"sample_weight must hold a weight for each of the {len(X):,} rows, and not all zero")
-        names = getattr(self, "feature_names_in_", None)
-        x, options = X if names is None else dict(zip(names, X.T, strict=True)), self.get_params() | self._fixed
+            if sample_weight.shape != (rows,) or not read_numbers(sample_weight, "sample_weight").any():
+                raise ValueError(f"sample_weight must hold a weight for each of the {rows:,} rows, and not all zero")
+        if isinstance(x, np.ndarray) and hasattr(self, "feature_names_in_"):
+            x = self._named(x.T)
         with collected_warnings() as remarks:
             fits = [_in_their_words(type(self)._function, x, y, weights=sample_weight, **options) for y in targets]
-        columns = getattr(fits[0], "terms", [])[: X.shape[1] + 1]  # and not their powers
+        columns = getattr(fits[0], "terms", [])[: self.n_features_in_ + 1]  # and not their powers
         if dropped := [name for name in getattr(fits[0], "dropped", []) if name in columns]:
             remarks.append(f"left out {listed(dropped)}, as dependent on earlier columns")
         if options.get("firth") == "auto" and any(fit.firth for fit in fits):
@@ -54,6 +64,14 @@ class _Adapter(BaseEstimator):  # type: ignore[misc]
         if remarks:
             warn("; and ".join(dict.fromkeys([remarks[0], *remarks[-2:]])))
         return fits
+
+
+def _is_mixed_frame(X: Any) -> bool:
+    """scikit-learn would make one matrix of it, in which dates are ticks of any unit, or an error."""
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    return isinstance(frame, nw.DataFrame) and not all(
+        kind.is_numeric() or kind.is_boolean() for kind in frame.schema.dtypes()
+    )
 
 
 def _in_their_words(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -76,8 +94,8 @@ class _Regressor(RegressorMixin, _Adapter):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         # scikit-learn's checks of a plain column would only repeat the function's own.
         is_plain = type(y := _unwrapped(y)) is np.ndarray and y.ndim == 1 and y.dtype.kind == "f"
-        X, y = (self._read(X), y) if is_plain else self._read(X, y, y_numeric=True)
-        (self.fit_,) = self._fits(X, [y], sample_weight)
+        y = y if is_plain else validate_data(self, y=y, y_numeric=True)
+        (self.fit_,) = self._fits(self._read(X), [y], sample_weight)
         return self
 
     def predict(self, X: Any) -> Any:
@@ -87,16 +105,19 @@ class _Regressor(RegressorMixin, _Adapter):  # type: ignore[misc]
 
 class _Classifier(ClassifierMixin, _Adapter):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y = self._read(X, _unwrapped(y))
-        if two := _two_numbers(y):
-            self.classes_ = np.array(two, y.dtype)
+        two = _two_numbers(y := _unwrapped(y)) or _two_numbers(y := validate_data(self, y=y))
+        x = self._read(X)  # after y, whose check forgets the feature names
+        if two:
+            self.classes_, targets = two
         else:
+            check_consistent_length(X, y)
             check_classification_targets(y)
             present = sample_weight is not None and np.shape(sample_weight) == y.shape and np.asarray(sample_weight) > 0
             self.classes_ = np.unique(y[present] if np.any(present) else y)
+            targets = [y == label for label in self.classes_[self.classes_.size == 2 :]]
         if self.classes_.size < 2:
             raise ValueError(f"y has only one class, {self.classes_.tolist()[0]!r}; a fit needs rows of at least two")
-        self.fits_ = self._fits(X, [y == label for label in self.classes_[self.classes_.size == 2 :]], sample_weight)
+        self.fits_ = self._fits(x, targets, sample_weight)
         return self
 
     def _by_class(self, compute: Callable[[Any, Floats], Floats], X: Any) -> Floats:
@@ -105,13 +126,18 @@ class _Classifier(ClassifierMixin, _Adapter):  # type: ignore[misc]
         return np.column_stack([_in_their_words(compute, fit, X) for fit in self.fits_])
 
 
-def _two_numbers(y: np.ndarray) -> list[Any] | None:
-    """The usual labels, found without the sorting that scikit-learn's checks do."""
-    if y.dtype.kind not in "biuf":
+def _two_numbers(y: Any) -> tuple[np.ndarray, list[np.ndarray]] | None:
+    """The usual labels and the rows of the larger, in two passes, where scikit-learn's checks would sort y."""
+    if type(y) is not np.ndarray or y.ndim != 1 or y.dtype.kind not in "biuf" or not y.size:
         return None
-    low, high = y.min(), y.max()
-    are_whole = low < high and low == int(low) and high == int(high)
-    return [low, high] if are_whole and np.all((y == low) | (y == high)) else None
+    is_first = y == y[0]
+    two = y[[0, is_first.argmin()]]
+    is_other = y == two[1]
+    if np.count_nonzero(is_first) + np.count_nonzero(is_other) != y.size or not all(
+        map(float.is_integer, map(float, two))
+    ):
+        return None
+    return np.sort(two), [is_other if two[0] < two[1] else is_first]
 
 
 class _Probabilistic(_Classifier):
