@@ -1,11 +1,15 @@
 """The commands for global models, formulas, groups and saved models."""
 
 import io
+import itertools
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
 from saved import FRAME
@@ -125,3 +129,96 @@ def test_no_file_changes_unless_all_can_be_written(run):
     Path("model").write_text("before")
     run("linear in.csv -x x -y y --save model --out /dev/full", 2)
     assert Path("model").read_text() == "before"
+
+
+LEVELS = {"sold": ["yes", "no"], "size": ["9", "né;e", "10", "1"]}
+DECLARED = TABLE.assign(size=[None, *["1", "10", "9"] * 15, "1", "9"]).astype(
+    {name: pd.CategoricalDtype(levels) for name, levels in LEVELS.items()}
+)
+
+
+@pytest.mark.parametrize("stream", ["--stream", "--no-stream"])
+@pytest.mark.parametrize("term", ["size", "C(size)"])
+@pytest.mark.parametrize("writer", ["pandas", "polars"])
+def test_parquet_keeps_the_order_of_categories(run, monkeypatch, writer, term, stream):
+    DECLARED.to_parquet("in.parquet", row_group_size=20)
+    formula = f"sold~x+{term}"
+    fit = nf.logistic(formula, DECLARED, missing="drop")
+    for arrow in pq.read_table("in.parquet"), pd.read_parquet("in.parquet", dtype_backend="pyarrow"):
+        assert_allclose(nf.logistic(formula, arrow, missing="drop").coef, fit.coef)
+    if writer == "polars":
+        enums = {name: pl.Enum(levels) for name, levels in LEVELS.items()}
+        pl.read_parquet("in.parquet").cast(enums).write_parquet("in.parquet")
+        monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    facts = json.loads(run(f"logistic in.parquet --formula {formula} --json {stream}")[0])
+    assert (facts["event"], facts["coefficients"]["term"][2:]) == ("no", [f"{term}[T.10]", f"{term}[T.1]"])
+    assert_allclose(facts["coefficients"]["coef"], fit.coef)
+
+
+def test_an_order_that_cannot_be_read_gets_a_note(run, monkeypatch):
+    DECLARED.to_parquet("in.parquet")
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    _, err = run("logistic in.parquet --formula sold~size")
+    assert "'yes' the event" in err
+    assert "'1' the reference level" in err
+
+
+@pytest.mark.parametrize("kind", [pl.String, pl.Categorical])
+@pytest.mark.parametrize("formula", ["k~zip", "k~C(zip)", "k~zip+day"])
+def test_parquet_text_in_a_formula_is_as_in_python(run, formula, kind):
+    texts = {"zip": ["120", "007", "010"] * 16, "day": TABLE.day.astype(str), "k": np.where(TABLE.k, "10", "9")}
+    (frame := pl.DataFrame(texts).cast(kind)).write_parquet("in.parquet")
+    result = pd.read_csv(io.StringIO(run(f"logistic in.parquet --formula {formula} --out -")[0]), dtype={"zip": str})
+    assert result.zip.tolist() == texts["zip"]
+    assert_allclose(result.fit, nf.logistic(formula, frame).fitted)
+
+
+KEYS = {
+    "floats": [1.0, 2.5e-7],
+    "truths": [True, False],
+    "dates": pd.to_datetime(["2024-01-01", "2024-01-01 00:00:00.5"], format="ISO8601"),
+    "zoned": pd.date_range("2024-01-01", periods=2, freq="h", tz="Europe/Paris"),
+    "durations": pd.to_timedelta(["6h", "25:01:01.5"]),
+    "days": pd.to_timedelta([-1, 5], "D"),
+}
+
+
+@pytest.mark.parametrize("keys", KEYS)
+@pytest.mark.parametrize(("formula", "by"), [("y~x", ["g"]), ("y~x", ["k", "g"]), ("y~x+C(g)", [])])
+def test_a_saved_model_takes_its_own_labels_from_any_format(run, keys, formula, by):
+    frame = TABLE.assign(g=pd.Index(KEYS[keys]).repeat(24))
+    frame.to_csv("in.csv", index=False)
+    frame.to_parquet("in.parquet")
+    (fit := nf.linear(formula, frame.astype({"g": "category"}), by=by or None)).save("python")
+    for format in "csv", "parquet":
+        run(f"linear in.{format} --formula {formula} --save {format}" + "".join(f" --by {name}" for name in by))
+    for model, format in itertools.product(["python", "csv", "parquet"], ["csv", "parquet"]):
+        assert_allclose(read(run(f"predict {model} in.{format}")[0]).fit, fit.fitted)
+    if by or keys in ("floats", "truths"):
+        assert_allclose([nf.load(model).predict(frame) for model in ("csv", "parquet")], [fit.fitted] * 2)
+
+
+def test_groups_of_zoned_parquet_times_are_in_local_time(run):
+    TABLE.assign(g=KEYS["zoned"].repeat(24)).to_parquet("in.parquet")
+    TABLE.assign(g=KEYS["zoned"].tz_localize(None).repeat(24)).to_csv("new.csv")
+    result = read(run("linear in.parquet -x x -y y --by g --out - --save model")[0])
+    assert result.g[47] == "2024-01-01 01:00:00+01:00"
+    assert_allclose(read(run("predict model new.csv")[0]).fit, result.fit)
+
+
+@pytest.mark.parametrize("unit", ["ms", "us", "ns"])
+@pytest.mark.parametrize("options", ["--formula y~C(g)", "-x x -y y --by g"])
+def test_durations_as_labels_are_written_as_clocks(run, unit, options):
+    TABLE.assign(g=KEYS["durations"].as_unit(unit).repeat(24)).to_parquet("in.parquet")
+    assert read(run(f"linear in.parquet {options} --out -")[0]).g.unique().tolist() == ["06:00:00", "25:01:01.5"]
+
+
+def test_a_model_of_numbers_reads_no_dates(run):
+    (frame := TABLE.assign(x=202401 + np.arange(48) % 12)).to_csv("in.csv")
+    (fit := nf.linear("y ~ x", frame)).save("model")
+    assert_allclose(read(run("predict model in.csv")[0]).fit, fit.fitted)
+
+
+def test_durations_as_levels_are_in_order(run):
+    TABLE.assign(g=pd.to_timedelta([5, 1], "D").repeat(24)).to_parquet("in.parquet")
+    assert "C(g)[T.120:00:00]" in run("linear in.parquet --formula y~C(g)")[0]

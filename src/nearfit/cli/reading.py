@@ -17,18 +17,10 @@ from nearfit.data.columns import Column
 from nearfit.data.copying import read_numbers
 from nearfit.data.formula import parse
 from nearfit.workflows.chunked.support import check_chunkable
-from nearfit.workflows.groups import Groups, first_of, keys_of
+from nearfit.workflows.groups import Groups, counterparts, first_of, fits_of, keys_of
 
 Columns = dict[str, Column]
-
-
-def _as_numbers_if_distinct(column: Column) -> Column:
-    """So that the levels 2 and 10 are in order, but 1 and 01 stay apart."""
-    with contextlib.suppress(ValueError):
-        numbers = np.asarray(column.labels).astype(np.float64)
-        if np.unique(numbers).size == numbers.size and np.all(np.abs(numbers) < 2**53):
-            return column._replace(values=numbers[column.values], labels=None)
-    return column
+_ROLES: dict[str, Role] = {"text": "group", "numbers": "number"}  # of new points, by what the model's axis holds
 
 
 def _take(table: Columns | Blocks, names: str | Sequence[str]) -> Any:
@@ -54,6 +46,22 @@ def _variables(options: Options) -> tuple[list[str], list[str]]:
     predictors, responses = ([name for name, is_value in names.items() if is_value] for names in sides)
     parsed.check_listed(predictors + responses)
     return predictors, responses
+
+
+def _levels(fitted: Fit | Groups) -> dict[str, set[str]]:
+    """Of each predictor that has labels, in any group."""
+    levels: dict[str, set[str]] = {axis.name: set() for axis in first_of(fitted).sample.source.axes if axis.labels}
+    for fit in fits_of(fitted) if levels else ():
+        for axis in fit.sample.source.axes:
+            if axis.name in levels:
+                levels[axis.name].update(map(str, axis.labels))
+    return levels
+
+
+def _respelt(column: Column, known: set[str]) -> Column:
+    labels = np.asarray(column.labels).tolist()
+    found = counterparts(labels, known)
+    return column._replace(labels=np.array([found.get(label, label) for label in labels], object))
 
 
 @dataclass(frozen=True)
@@ -106,14 +114,13 @@ class Reader:
         wanted |= {weights: "number"} if weights and weights not in wanted else {}
 
         def prepare(table: Columns) -> Columns:
-            table |= {name: _as_numbers_if_distinct(table[name]) for name in coded}
             return table | {name: table[name]._replace(name=name) for name in x if formula}  # its own spelling
 
         def check() -> None:
             if not by:
                 check_chunkable(model, settings)
 
-        table = self._read(self.options.file, wanted | dict.fromkeys(coded, "group"), prepare, check)
+        table = self._read(self.options.file, wanted | dict.fromkeys(coded, "category"), prepare, check)
         if weights and isinstance(table, dict) and (negative := read_numbers(table[weights], "weights") < 0).any():
             raise ValueError(f"column {table[weights].name!r} has a negative weight in row {negative.argmax() + 1:,}")
         data: dict[str, Any] = {
@@ -129,6 +136,11 @@ class Reader:
         """The columns of a file that a fit needs to predict."""
         axes = first_of(fitted).sample.source.axes
         wanted: dict[str, Role] = dict.fromkeys(keys_of(fitted), "group")
-        wanted |= {axis.name: "group" if axis.kind == "text" else "predictor" for axis in axes}
-        table = self._read(path, wanted, lambda found: {name: each._replace(name=name) for name, each in found.items()})
-        return _take(table, list(wanted))
+        wanted |= {axis.name: _ROLES.get(axis.kind, "predictor") for axis in axes}
+        levels = _levels(fitted)
+
+        def prepare(table: Columns) -> Columns:
+            table |= {name: _respelt(table[name], known) for name, known in levels.items()}
+            return {name: column._replace(name=name) for name, column in table.items()}
+
+        return _take(self._read(path, wanted, prepare), list(wanted))

@@ -3,12 +3,13 @@
 import datetime as dt
 import itertools
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _WHOLE = int, np.integer, np.bool_
 MOST_LABELS = 1_000_000  # in a column of groups or classes
 MOST_TERM_LABELS = 100_000  # in one of a formula, of which the rows of any one fit may use far fewer
@@ -41,6 +42,8 @@ def read_columns(source: Any, name: str, text: Text = "never") -> list[Column]:
     if type(source).__module__.partition(".")[0] in ("pandas", "polars", "pyarrow"):
         import narwhals.stable.v2 as nw
 
+        if (arrow := sys.modules.get("pyarrow")) and isinstance(source, arrow.Array):  # Narwhals takes only chunks
+            source = arrow.chunked_array([source])
         wrapped = nw.from_native(source, eager_only=True, allow_series=True, pass_through=True)
         if isinstance(wrapped, nw.DataFrame):
             names = numbered(name, len(wrapped.columns))
@@ -77,15 +80,18 @@ def read_column(source: Any, name: str, text: Text = "never") -> Column:
 def _from_series(series: Any, fallback: str, text: Text) -> Column:
     name = series.name if isinstance(series.name, str) and series.name else fallback
     if text != "never" and (order := _declared_order(series)) is not None:
-        return _from_text(series.to_numpy().tolist(), name, text, order)
-    zone = getattr(series.dtype, "time_zone", None)
-    if zone:
-        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        return _from_text(series.to_list(), name, text, order)
+    if tzinfo := getattr(getattr(native := series.to_native(), "dtype", None), "tz", None):  # Narwhals misreads some
+        if zone := zone_name(tzinfo):
+            return Column(name, native.dt.tz_convert(None).to_numpy(), zone=zone)
+        return _from_array(native.to_numpy(object), name, text)
+    if zone := getattr(series.dtype, "time_zone", None):
+        return Column(name, series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy(), zone=zone)
     # Going through floats would round big integers, and turn the labels True and False into 1.0 and 0.0.
     if (series.dtype.is_integer() or series.dtype.is_boolean()) and series.null_count():
         absent, known = series.is_null().to_numpy(), series.drop_nulls().to_numpy()
         return _with_gaps(name, known, absent)
-    return _from_array(series.to_numpy(), name, text)._replace(**{"zone": zone} if zone else {})
+    return _from_array(series.to_numpy(), name, text)
 
 
 def _with_gaps(name: str, known: np.ndarray, absent: np.ndarray) -> Column:
@@ -99,6 +105,9 @@ def _declared_order(series: Any) -> list[Any] | None:
     native = series.to_native()
     if getattr(getattr(native, "dtype", None), "name", None) == "category":
         return list(native.cat.categories.tolist())
+    if type(series.dtype).__name__ == "Categorical" and not series.implementation.is_polars():  # Arrow's dictionaries
+        chunks = getattr(arrow := series.to_arrow(), "chunks", [arrow])
+        return [*dict.fromkeys(label for chunk in chunks for label in chunk.dictionary.drop_null().to_pylist())]
     return list(series.dtype.categories) if type(series.dtype).__name__ == "Enum" else None
 
 
@@ -113,7 +122,7 @@ def _from_array(values: np.ndarray, name: str, text: Text) -> Column:
     if absent is not None:
         items = [None if masked else item for item, masked in zip(items, absent, strict=True)]
     first = next(filter(_is_known, items), None)
-    if isinstance(first, str) and (text == "always" or (text != "never" and not _ISO_DATE.match(first))):
+    if isinstance(first, str) and (text == "always" or (text != "never" and not ISO_DATE.match(first))):
         return _from_text(items, name, text)
     return _from_objects([item if _is_known(item) else None for item in items], name)
 
@@ -145,7 +154,7 @@ def _from_objects(items: list[Any], name: str) -> Column:
         known = np.array([item for item in items if item is not None])
         if known.dtype.kind in "biu":
             return _with_gaps(name, known, np.array([item is None for item in items]))
-    if isinstance(first, dt.date | np.datetime64) or (isinstance(first, str) and _ISO_DATE.match(first)):
+    if isinstance(first, dt.date | np.datetime64) or (isinstance(first, str) and ISO_DATE.match(first)):
         kind, convert, wanted = "datetime64", _to_date, "a date"
     elif isinstance(first, dt.timedelta | np.timedelta64):
         kind, convert, wanted = "timedelta64", _to_duration, "a duration"
@@ -157,8 +166,33 @@ def _from_objects(items: list[Any], name: str) -> Column:
             converted.append(item if item is None else convert(item))
         except (TypeError, ValueError, OverflowError):
             raise ValueError(f"{name} holds {item!r} at row {row}, which is not {wanted}") from None
-    aware = getattr(dt.datetime.fromisoformat(first) if isinstance(first, str) else first, "tzinfo", None)
-    return Column(name, np.array(converted, kind), zone=getattr(aware, "key", "UTC") if aware else None)
+    return Column(name, np.array(converted, kind), zone=_zone_of(items, name) if convert is _to_date else None)
+
+
+def zone_name(zone: dt.tzinfo, moment: dt.datetime | None = None) -> str | None:
+    """As zoneinfo, pytz or dateutil has it, or else the offset that holds always, or at that moment."""
+    in_path = getattr(zone, "_filename", "").partition("zoneinfo/")[2]
+    if named := getattr(zone, "key", None) or getattr(zone, "zone", None) or in_path:
+        return str(named)
+    offset = zone.utcoffset(moment)
+    return None if offset is None else str(dt.timezone(offset)).removeprefix("UTC") or "UTC"
+
+
+def _zone_of(dates: list[Any], name: str) -> str | None:
+    """The one that they share, or UTC if they have several."""
+    first_rows: dict[str | None, int] = {}
+    for row, item in enumerate(dates):
+        if item is not None:
+            moment = dt.datetime.fromisoformat(item) if isinstance(item, str) else item
+            zone = getattr(moment, "tzinfo", None)
+            first_rows.setdefault(zone and zone_name(zone, moment), row)
+    if len(first_rows) > 1 and None in first_rows:
+        naive = first_rows.pop(None)
+        raise ValueError(
+            f"{name} has a time zone at row {min(first_rows.values())} but none at row {naive}; give one to all its "
+            "times, or to none"
+        )
+    return next(iter(first_rows)) if len(first_rows) == 1 else "UTC"
 
 
 def _to_number(item: Any) -> Any:
