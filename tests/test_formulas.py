@@ -269,3 +269,38 @@ def test_true_and_false_with_gaps_stay_the_labels(column):
 
 def test_exp10_is_a_power_of_ten():
     assert_allclose(nf.linear("y ~ exp10(x)", FRAME).coef, nf.linear(10**FRAME.x, FRAME.y).coef)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("CD4+", "CD4-"),
+        ("a.b", "a b"),
+        ("price", "price index"),
+        ("e", "class"),
+        ("men's", 'a "b" \\ (c'),
+        ("\N{MICRO SIGN}", "\N{GREEK SMALL LETTER MU}"),
+        ("scale", "Q"),
+    ],
+)
+@pytest.mark.parametrize(
+    "right", ["scale({0}) + scale({1})", "poly({0}, 2) + poly({1}, 2)", "I({0} / {1} + {0}) + center({0}):center({1})"]
+)
+def test_any_name_serves_in_backticks(names, right, tmp_path):
+    frame, quoted = FRAME.rename(columns=dict(zip("xw", names, strict=True))), [f"`{name}`" for name in names]
+    fit, plain = nf.linear("y ~ " + right.format(*quoted), frame), nf.linear("y ~ " + right.format(*"xw"), FRAME)
+    assert_array_equal(fit.coef, plain.coef)
+    assert fit.terms[1].startswith(right.partition(") + ")[0].format(*quoted))
+    fit.save(tmp_path / "model")
+    assert_array_equal(nf.load(tmp_path / "model").predict(frame[:3]), plain.predict(FRAME[:3]))
+
+
+def test_q_is_the_same_as_backticks():
+    fit = nf.linear("""y ~ center(Q("men's") * Q("men's"))""", FRAME.rename(columns={"x": "men's"}))
+    assert_array_equal(fit.coef, nf.linear("y ~ center(x * x)", FRAME).coef)
+
+
+@pytest.mark.parametrize("right", ["`dose mg` x", "nothing(`dose mg`)", "I(`dose mg`.abs())"])
+def test_errors_show_names_in_backticks(right, tmp_path):
+    with pytest.raises(ValueError, match="`dose mg`"):
+        nf.linear(f"y ~ {right}", FRAME).save(tmp_path / "model")

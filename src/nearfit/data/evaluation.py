@@ -14,9 +14,9 @@ import pandas as pd
 from formulaic import ModelSpec, SimpleFormula
 from formulaic.parser import types
 from formulaic.transforms import TRANSFORMS
-from formulaic.utils.layered_mapping import LayeredMapping
 from formulaic.utils.stateful_transforms import stateful_eval
 
+from nearfit.data.expressions import code_of, values_in
 from nearfit.data.terms import MOST_TERMS, Factor, Terms, plain_words, too_many_terms
 
 MOST_KNOTS, _MOST_DEGREE = 1000, 100
@@ -77,13 +77,13 @@ _FUNCTIONS = {
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
+def _explained(what: str = "the formula") -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):
             yield
     except Exception as problem:  # the user's expression may raise anything
         hint = "; write a power as x**2" * ("xor" in str(problem))
-        raise ValueError(f"cannot evaluate the formula: {plain_words(problem)}{hint}") from None
+        raise ValueError(f"cannot evaluate {what}: {plain_words(problem)}{hint}") from None
 
 
 class Evaluation(NamedTuple):
@@ -94,16 +94,25 @@ class Evaluation(NamedTuple):
     states: Mapping[str, Any] = {}
     levels: Mapping[str, list[Any]] = {}
 
-    def _value(self, text: str) -> Any:
-        if text in self.frame:
-            return self.frame[text]
-        names = LayeredMapping(LayeredMapping(self.frame, name="data"), _FUNCTIONS, self.context, TRANSFORMS)
-        with _explained():
-            return stateful_eval(text, names, {}, copy.deepcopy(dict(self.states)), None)
+    def _named(self, name: str) -> Any:
+        return self.frame[name] if name in self.frame else self.context[name]
 
-    def values(self, text: str) -> np.ndarray:
-        """Of a factor."""
-        return np.asarray(getattr(found := self._value(text), "__wrapped__", found))
+    def _value(self, factor: Factor, states: dict[str, Any]) -> Any:
+        """Transforms add what they learn to the `states`. No other place runs a formula's code."""
+        with _explained(f"{factor.text[:80]} in the formula"):
+            if factor.kind == "lookup":
+                return self._named(factor.text)
+            values = {identifier: self._named(name) for identifier, name in values_in(factor.text).items()}
+            return stateful_eval(
+                code_of(factor.text), {**TRANSFORMS, **self.context, **_FUNCTIONS, **values}, {}, states, None
+            )
+
+    def _own_states(self) -> dict[str, Any]:
+        return copy.deepcopy(dict(self.states))
+
+    def values(self, expression: str) -> np.ndarray:
+        found = self._value(Factor(expression, "python"), self._own_states())
+        return np.asarray(getattr(found, "__wrapped__", found))
 
     def _width(self, factor: Factor, texts: set[str]) -> tuple[int, bool]:
         """The number of its columns or levels, and whether it is categorical."""
@@ -111,7 +120,7 @@ class Evaluation(NamedTuple):
             return len(self.levels[factor.text]), True
         if not any(name in texts or name in _FUNCTIONS for name in factor.names):
             return 1, False
-        found = self._value(factor.text)
+        found = self._value(factor, self._own_states())
         values, metadata = getattr(found, "__wrapped__", found), getattr(found, "__formulaic_metadata__", None)
         if not (metadata.kind.value == "categorical" if metadata else getattr(values, "dtype", None) == "category"):
             return len(values) if isinstance(values, dict) else math.prod(np.shape(values)[1:]), False
@@ -146,21 +155,29 @@ class Evaluation(NamedTuple):
     def matrix(self, terms: Terms) -> Any:
         """[row, column], with the `model_spec` that holds the columns' names and what was learnt from the rows."""
         self._check_size(terms)
+        states, factors = self._own_states(), dict.fromkeys(itertools.chain(*terms))
+        values = {factor.text: self._value(factor, states) for factor in factors if factor.kind != "literal"}
+        # formulaic only looks these up, and so names its columns as they were written.
         formula = SimpleFormula(
-            [types.Term([types.Factor(text, eval_method=kind) for text, kind in term]) for term in terms]
+            [
+                types.Term(
+                    [types.Factor(text, eval_method="lookup" if kind == "python" else kind) for text, kind in term]
+                )
+                for term in terms
+            ]
         )
         spec = ModelSpec(
             formula,
             materializer="pandas",
             output="numpy",
             na_action="ignore",
-            transform_state=copy.deepcopy(self.states),
+            transform_state=states,
             encoder_state={
                 text: (types.Factor.Kind.CATEGORICAL, {"categories": list(each)}) for text, each in self.levels.items()
             },
         )
         with _explained():
-            return spec.get_model_matrix(self.frame, context={**self.context, **_FUNCTIONS})
+            return spec.get_model_matrix(pd.DataFrame(index=self.frame.index), context=values)
 
     def of_rows(self, rows: np.ndarray) -> "Evaluation":
         return self._replace(frame=Frame(self.frame[rows].reset_index(drop=True)))

@@ -1,6 +1,7 @@
 """The Python expressions inside a formula: which names they use, and whether they are safe to run from a file."""
 
 import ast
+import contextlib
 import functools
 import math
 import re
@@ -21,7 +22,10 @@ _NUMPY = """abs sign sqrt cbrt square power exp exp2 expm1 log log2 log10 log1p 
 _ARITHMETIC = frozenset({"log", "log2", "log10", "exp", "exp2", "exp10"} | {f"np.{name}" for name in _NUMPY.split()})
 _CONTRASTS = "Treatment", "Helmert"  # may be passed to C without a call
 _CONSTANTS = "np.pi", "np.e"
-_QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')|`([^`]*)`""")
+_STRING = r""" "(?:[^"\\]|\\.)*+"? | '(?:[^'\\]|\\.)*+'? """  # even one left open, or the search would be quadratic
+_IN_BACKTICKS = re.compile(rf"({_STRING}) | `([^`]*)`", re.VERBOSE)
+_IN_Q = re.compile(rf"({_STRING}) | (?<![\w.]) Q\( ({_STRING}) \)", re.VERBOSE)
+_ALIAS = re.compile(r"_quoted_((?:[0-9a-f]{2})*)_")
 
 
 def too_deep() -> ValueError:
@@ -34,7 +38,7 @@ def _tree(code: str) -> ast.expr:
     except (RecursionError, MemoryError):  # the second is how the parser says that its stack is full
         raise too_deep() from None
     except SyntaxError as problem:
-        raise ValueError(f"cannot read the formula: {problem.msg} in {code[:80]!r}") from None
+        raise ValueError(f"cannot read the formula: {problem.msg} in {with_backticks(code)[:80]!r}") from None
     level: list[ast.AST] = [tree]
     for _ in range(MOST_NESTING + 2):
         if not (level := [child for node in level for child in ast.iter_child_nodes(node)]):
@@ -42,40 +46,69 @@ def _tree(code: str) -> ast.expr:
     raise too_deep()
 
 
+def _alias(name: str) -> str:
+    """An identifier that no other name gets. formulaic's own would be the same for `CD4+` and `CD4-`."""
+    return f" _quoted_{name.encode().hex()}_ "
+
+
+def name_of(identifier: str) -> str:
+    """That which an alias stands for. Any other identifier stands for itself."""
+    match = _ALIAS.fullmatch(identifier)
+    return bytes.fromhex(match[1]).decode(errors="replace") if match else identifier
+
+
+def with_aliases(text: str) -> str:
+    return _IN_BACKTICKS.sub(lambda match: match[1] or _alias(match[2]), text)
+
+
+def with_backticks(text: str) -> str:
+    """The reverse of `with_aliases`."""
+    return _ALIAS.sub(lambda match: f"`{name_of(match[0])}`", text)
+
+
+@functools.lru_cache(maxsize=256)
+def code_of(expression: str) -> str:
+    """What is checked and run. Q("a name") is the same as `a name`.
+
+    Not even its strings hold a backtick, which formulaic might take for the start of a name, and rewrite.
+    """
+    code = _IN_Q.sub(lambda match: match[1] or _alias(ast.literal_eval(_tree(match[2]))), with_aliases(expression))
+    return code.replace("`", r"\x60").strip()
+
+
 @functools.lru_cache(maxsize=256)
 def _parsed(expression: str) -> ast.expr:
-    """`a name` in backticks is the same as Q("a name")."""
-    return _tree(_QUOTED.sub(lambda match: match[1] or f"Q({match[2]!r})", expression))
+    return _tree(code_of(expression))
 
 
-def _quoted_name(node: ast.AST) -> str | None:
-    match node:
-        case ast.Call(ast.Name("Q"), [ast.Constant(str(name))], []):
-            return name
-    return None
-
-
-def _names(node: ast.AST, are_values: bool) -> Iterator[tuple[str, bool]]:
-    if (name := node.id if isinstance(node, ast.Name) else _quoted_name(node)) is not None:
-        yield name, are_values and not (isinstance(node, ast.Name) and name in _CONTRASTS)
+def _identifiers(node: ast.AST, are_values: bool) -> Iterator[tuple[str, bool]]:
+    if isinstance(node, ast.Name):
+        yield node.id, are_values and node.id not in _CONTRASTS
         return
     for child in ast.iter_child_nodes(node):
         called = isinstance(node, ast.Call) and child is node.func and isinstance(child, ast.Name)
         module = isinstance(node, ast.Attribute) and isinstance(child, ast.Name) and child.id in ("np", "contr")
-        yield from _names(child, not (called or module))
+        yield from _identifiers(child, not (called or module))
 
 
 def is_category_of(expression: str, column: str) -> bool:
     """Whether the expression is C(column), with any options."""
-    return expression.startswith(tuple(f"C({name}{end}" for name in (column, f"`{column}`") for end in ",)"))
+    spellings = column, f"`{column}`", f"Q({column!r})"
+    return expression.startswith(tuple(f"C({name}{end}" for name in spellings for end in ",)"))
 
 
 def names_in(expression: str) -> dict[str, bool]:
     """Each name, and whether it stands for a value, as a column does, rather than for a function or a module."""
     names: dict[str, bool] = {}
-    for name, is_value in _names(_parsed(expression), True):
+    for identifier, is_value in _identifiers(_parsed(expression), True):
+        name = name_of(identifier)
         names[name] = names.get(name, False) or is_value
     return names
+
+
+def values_in(expression: str) -> dict[str, str]:
+    """The identifiers in its code that stand for values, each with its name."""
+    return {each: name_of(each) for each, is_value in _identifiers(_parsed(expression), True) if is_value}
 
 
 def _whole_bits(node: ast.AST) -> float:
@@ -105,10 +138,9 @@ class _Grammar(NamedTuple):
 
     columns: Collection[str]
     texts: Collection[str]  # those of the columns that hold text
-    aliases: dict[str, str]  # of names in backticks
 
     def _column(self, node: ast.expr) -> str | None:
-        name = self.aliases.get(node.id, node.id) if isinstance(node, ast.Name) else _quoted_name(node)
+        name = name_of(node.id) if isinstance(node, ast.Name) else None
         return name if name in self.columns else None
 
     def factor(self, node: ast.expr) -> Iterator[ast.expr]:
@@ -176,19 +208,13 @@ class _Grammar(NamedTuple):
 
 def check_listed(expression: str, columns: Collection[str], texts: Collection[str] = ()) -> None:
     """Refuse an expression that could do anything but compute a term from the columns, of which some hold `texts`."""
-    from formulaic.utils.code import sanitize_variable_names
-
-    aliases: dict[str, str] = {}
     fault: str | None = expression
-    try:
-        if len(expression) <= MOST_CHARACTERS:
-            # This is the very code that formulaic runs. Another reading of its quotes and backticks could miss a part.
-            tree = _tree(sanitize_variable_names(expression, {}, aliases))
-            fault = next(map(ast.unparse, _Grammar(columns, texts, aliases).factor(tree)), None)
-    except (ValueError, IndexError):  # the second is for empty backticks
-        pass
+    if len(expression) <= MOST_CHARACTERS:
+        with contextlib.suppress(ValueError):
+            fault = next(map(ast.unparse, _Grammar(columns, texts).factor(_parsed(expression))), None)
     if fault is not None:
         raise ValueError(
-            f"the formula uses {fault[:80]!r}, but a saved one may hold only columns, numbers, arithmetic and listed "
-            "functions such as np.log, C, center, poly and bs; compute that term as a column of its own"
+            f"the formula uses {with_backticks(fault)[:80]!r}, but a saved one may hold only columns, numbers, "
+            "arithmetic and listed functions such as np.log, C, center, poly and bs; compute that term as a column of "
+            "its own"
         )

@@ -10,7 +10,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from nearfit.data.expressions import MOST_CHARACTERS, MOST_NESTING, names_in, too_deep
+from nearfit.data.expressions import (
+    MOST_CHARACTERS,
+    MOST_NESTING,
+    name_of,
+    names_in,
+    too_deep,
+    with_aliases,
+    with_backticks,
+)
 
 MOST_TERMS, MOST_FACTORS = 5000, 30  # in a formula, and in a term
 _MOST_TOKENS, _MOST_STEPS = 20_000, 300_000
@@ -35,7 +43,7 @@ ONE = (Factor("1", "literal"),)
 
 def plain_words(problem: Exception) -> str:
     """formulaic's messages have colours, and quote the whole formula."""
-    words = re.sub(r"\x1b\[[\d;]*m", "", str(problem)).replace("\n\n", " ")
+    words = re.sub(r"\x1b\[[\d;]*m", "", with_backticks(str(problem))).replace("\n\n", " ")
     return words if len(words) <= 500 else words[:500] + "…"
 
 
@@ -125,7 +133,8 @@ class _Expansion:
             pending.append(node)
             node = node.args[0]
         if not hasattr(node, "args"):
-            terms = _sum_of([(Factor(node.token, _KINDS[node.kind.value]),)])
+            kind = _KINDS[node.kind.value]
+            terms = _sum_of([(Factor(name_of(node.token) if kind == "lookup" else with_backticks(node.token), kind),)])
         elif node.operator.symbol == ".":
             self._spend(2 * len(self.others))
             terms = self._add({}, _sum_of((Factor(name, "lookup"),) for name in self.others))
@@ -144,7 +153,7 @@ def _tree(text: str) -> Any:
         raise ValueError(f"a formula may have at most {MOST_CHARACTERS:,} characters")
     parser = DefaultFormulaParser(feature_flags={"twosided"})
     try:
-        tokens = list(parser.get_tokens(text))
+        tokens = list(parser.get_tokens(with_aliases(text)))
         symbols = [token.token for token in tokens if token.kind.value in ("context", "operator")]
         depths = itertools.accumulate((symbol in ("(", "[")) - (symbol in (")", "]")) for symbol in symbols)
         if max(*depths, symbols.count("**") + symbols.count("^"), 0) > MOST_NESTING:  # a**b**c nests too

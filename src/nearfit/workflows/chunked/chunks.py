@@ -13,6 +13,7 @@ from nearfit.data.axis import Axis
 from nearfit.data.chunks import Result
 from nearfit.data.columns import Column
 from nearfit.data.copying import limits_of
+from nearfit.data.expressions import with_backticks
 from nearfit.data.sample import Sample
 from nearfit.workflows.chunked.survey import Survey, joined
 from nearfit.workflows.inputs import Inputs, Outcome
@@ -56,8 +57,8 @@ def _check_states(rows: Inputs, telling: int, pilot: Sample, outcome: Outcome) -
         for term, state in pilot.formula.states.items():
             if not fewer or repr(state) != repr(fewer.states[term]):
                 raise ValueError(
-                    f"{term} learns from all the rows at once, which Dask input does not allow; compute it as a "
-                    "column, or give its knots or constants"
+                    f"{with_backticks(term)} learns from all the rows at once, which Dask input does not allow; "
+                    "compute it as a column, or give its knots or constants"
                 )
 
 
