@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import statsmodels.formula.api as smf
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nearfit as nf
@@ -304,3 +305,28 @@ def test_q_is_the_same_as_backticks():
 def test_errors_show_names_in_backticks(right, tmp_path):
     with pytest.raises(ValueError, match="`dose mg`"):
         nf.linear(f"y ~ {right}", FRAME).save(tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    ("start", "levels"),
+    [
+        (pd.Timedelta(0), ["7:00:00", "13:00:00", "1 day", "2 days, 2:00:00"]),
+        (
+            pd.Timestamp("2024-03-01", tz="Europe/Paris"),
+            ["2024-03-01 07:00:00", "2024-03-01 13:00:00", "2024-03-02", "2024-03-03 02:00:00"],
+        ),
+    ],
+)
+def test_dates_and_durations_as_categories(start, levels, tmp_path):
+    hours = np.tile([7, 13, 24, 50], 30)
+    frame = FRAME.assign(t=start + pd.to_timedelta(hours, "h"), y=hours)
+    fit = nf.linear("y ~ C(t) + day", frame)
+    assert_allclose(fit.fitted, hours)
+    assert fit.terms[1:4] == [f"C(t)[T.{level}]" for level in levels[1:]]
+    assert f"C(t) = '{levels[0]}'" in fit.summary()
+    fit.save(tmp_path / "model")
+    loaded = nf.load(tmp_path / "model")
+    assert_allclose(loaded.predict(frame[1:4].assign(t=frame.t.dt.as_unit("ns"))), hours[1:4])
+    assert_allclose(loaded.plot(Figure().subplots())[0].lines[0].get_ydata(), hours[:4])
+    with pytest.raises(ValueError, match=r"the level '.*17:00:00', which the fit has not seen"):
+        loaded.predict(frame.assign(t=start + pd.Timedelta(hours=17)))

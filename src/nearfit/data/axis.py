@@ -94,6 +94,10 @@ class Axis:
         return -self.origin if self.kind == "numbers" else 0
 
     @property
+    def is_time(self) -> bool:
+        return self.kind in ("dates", "durations")
+
+    @property
     def text(self) -> Text:
         """How to read strings among new points."""
         return "always" if self.kind == "text" else "never"
@@ -165,6 +169,14 @@ class Axis:
             return coordinates + self.origin
         microseconds = np.round((coordinates * _NANOSECONDS_A_DAY + self.nanoseconds) / 1e3).astype("m8[us]")
         return np.asarray(np.array(self.origin, "M8[s]" if self.kind == "dates" else "m8[s]") + microseconds)
+
+    def spelt(self, coordinates: Floats) -> list[str]:
+        """Dates, by the clock of their zone, or durations."""
+        times = self.values(coordinates).tolist()
+        if self.zone:
+            zone = self.time_zone()
+            times = [each.replace(tzinfo=dt.UTC).astimezone(zone).replace(tzinfo=None) for each in times]
+        return [str(each).removesuffix(" 00:00:00").removesuffix(", 0:00:00") for each in times]
 
     def length(self, value: Any, name: str) -> float:
         """A distance along the axis: a number (of days, for dates), or a duration such as "30d"."""

@@ -4,6 +4,7 @@ What a formula learns from the fitted rows is kept as plain data, for new rows a
 """
 
 import functools
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -77,28 +78,53 @@ def _first_date(axes: Sequence[Axis]) -> tuple[int, int]:
     return min(((axis.origin, axis.nanoseconds) for axis in axes if axis.kind == "dates"), default=(0, 0))
 
 
+def _zero(axis: Axis, axes: Sequence[Axis]) -> float:
+    """The coordinate that is 0 in a formula. Dates count days from the first of them all."""
+    if axis.kind != "dates":
+        return axis.zero
+    seconds, nanoseconds = _first_date(axes)
+    return (seconds - axis.origin + (nanoseconds - axis.nanoseconds) / 1e9) / 86_400
+
+
 def _on_rows(axes: Sequence[Axis], points: Floats, coded: Collection[str], *known: Any) -> "Evaluation":
-    """Dates count days from the first of them all. Integers that are `coded` categories keep every digit."""
+    """Integers that are `coded` categories keep every digit."""
     import pandas as pd
 
     from nearfit.data.evaluation import Evaluation, Frame
 
-    first = _first_date(axes)
-
     def column(axis: Axis, values: Floats) -> Any:
         if axis.kind == "text":
             return pd.Categorical.from_codes(values.astype(np.intp), list(axis.labels))
-        if axis.kind == "dates":
-            return values + (axis.origin - first[0] + (axis.nanoseconds - first[1]) / 1e9) / 86_400
-        return values.astype(np.int64) + axis.origin if axis.origin and axis.name in coded else values - axis.zero
+        if axis.kind == "numbers" and axis.origin and axis.name in coded:
+            return values.astype(np.int64) + axis.origin
+        return values - _zero(axis, axes)
 
     columns = {axis.name: column(axis, values) for axis, values in zip(axes, points, strict=True)}
     return Evaluation(Frame(columns), *known)
 
 
+def _shown(factor: str, levels: Sequence[Any], axes: Sequence[Axis]) -> Sequence[Any]:
+    """Levels that count days as the dates or durations that they are, unless some would then look alike."""
+    for axis in axes:
+        if axis.is_time and is_category_of(factor, axis.name):
+            spelt = axis.spelt(np.array(levels, np.float64) + _zero(axis, axes))
+            return spelt if len(set(spelt)) == len(spelt) else levels
+    return levels
+
+
 def _tidy(name: str) -> str:
     """Whole numbers went in as floats."""
     return name.replace(".0]", "]")
+
+
+def _term_names(names: Sequence[str], levels: Mapping[str, list[Any]], axes: Sequence[Axis]) -> tuple[str, ...]:
+    """From formulaic's, in which a level follows its factor in square brackets."""
+    for factor, each in levels.items():
+        if (shown := _shown(factor, each, axes)) is not each:
+            spelt = dict(zip(map(str, each), shown, strict=True))
+            pattern = re.compile(rf"({re.escape(factor)}\[(?:[A-Z]\.)?)([^]]*)")
+            names = ["".join(spelt.get(part, part) for part in pattern.split(name)) for name in names]
+    return tuple(map(_tidy, names))
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +144,16 @@ class Formula:
                 values = rows.values(text)
                 unseen |= (new := ~np.isin(values, np.array(levels, values.dtype)))
                 if strict and new.any():
-                    raise unseen_level(text, values[new].tolist()[0], levels)
+                    level, *seen = _shown(text, [values[new].tolist()[0], *levels], self.source.axes)
+                    raise unseen_level(text, level, seen)
         return unseen
+
+    def levels_of(self, axis: Axis) -> list[Any] | None:
+        """Of a column that is not text, if it is categorical. Those of dates count days from its own first."""
+        levels = next((levels for text, levels in self.levels.items() if is_category_of(text, axis.name)), None)
+        if levels is None or axis.kind != "dates":
+            return levels
+        return [level + _zero(axis, self.source.axes) for level in levels]
 
     def predictors(self, points: Floats, strict: bool = True) -> Floats:
         """From the source's coordinates to the model's. Unless `strict`, an unseen level is missing, not an error."""
@@ -132,7 +166,8 @@ class Formula:
             known[known], rows = ~unseen, rows.of_rows(~unseen)
         if known.any():
             matrix = rows.matrix(self.parsed.terms)
-            if (names := tuple(map(_tidy, matrix.model_spec.column_names))[self.parsed.has_intercept :]) != self.names:
+            names = _term_names(matrix.model_spec.column_names, self.levels, self.source.axes)
+            if names[self.parsed.has_intercept :] != self.names:
                 raise ValueError(
                     f"the formula gives the terms {listed(names)}, but was fitted with {listed(self.names)}"
                 )
@@ -208,31 +243,29 @@ def expanded(parsed: Parsed, source: Sample, context: Mapping[str, Any], by_rows
     rows = _on_rows(source.axes, source.x, parsed.coded, context)
     matrix = rows.matrix(parsed.terms)
     spec, skip = matrix.model_spec, int(parsed.has_intercept)
-    names = tuple(map(_tidy, spec.column_names))[skip:]
-    if not names:
-        raise ValueError(f"the formula {parsed.text!r} has no term that varies")
-    x = np.array(np.asarray(matrix).T[skip:], np.float64, order="F" if by_rows else "C")
-    for name, values in zip(names, x, strict=True):
-        _check_finite(name, values, source.places)
     levels = {
         text: np.array(state["categories"], object).tolist()
         for text, (_, state) in spec.encoder_state.items()
         if "categories" in state
     }
-    spelt = "\n".join(names)
+    names = _term_names(spec.column_names, levels, source.axes)[skip:]
+    if not names:
+        raise ValueError(f"the formula {parsed.text!r} has no term that varies")
+    x = np.array(np.asarray(matrix).T[skip:], np.float64, order="F" if by_rows else "C")
+    for name, values in zip(names, x, strict=True):
+        _check_finite(name, values, source.places)
+    spelt, shown = "\n".join(names), {text: _shown(text, each, source.axes) for text, each in levels.items()}
     references = {
         text: unlisted[0]
-        for text, each in levels.items()
-        if len(unlisted := [level for level in each if _tidy(f"{text}[T.{level}]") not in spelt]) == 1
+        for text in levels
+        if len(unlisted := [level for level in shown[text] if _tidy(f"{text}[T.{level}]") not in spelt]) == 1
     }
     formula = Formula(parsed, source, context, spec.transform_state, levels, references, names)
     _check_fitted_rows(formula, rows._replace(states=formula.states), x)
     # A date or a duration that is a term by itself keeps its kind.
     origins = {"dates": _first_date(source.axes), "durations": (0, 0)}
     kept = {
-        axis.name: Axis(axis.name, axis.kind, *origins[axis.kind], axis.zone)
-        for axis in source.axes
-        if axis.kind in origins
+        axis.name: Axis(axis.name, axis.kind, *origins[axis.kind], axis.zone) for axis in source.axes if axis.is_time
     }
     try:
         idle = formula.predictors(source.idle_x, strict=False)

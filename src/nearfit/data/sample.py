@@ -28,7 +28,6 @@ from nearfit.data.copying import (
     take_rows,
     with_limits,
 )
-from nearfit.data.expressions import is_category_of
 from nearfit.data.frames import named_columns, pick
 from nearfit.data.options import one_of
 from nearfit.data.words import count, listed
@@ -209,7 +208,7 @@ class Sample:
         """Of a column of the `source`, if it is categorical."""
         if axis.kind == "text" or not self.formula:
             return axis.labels or None
-        return next((levels for text, levels in self.formula.levels.items() if is_category_of(text, axis.name)), None)
+        return self.formula.levels_of(axis)
 
     def at(self, points: Floats) -> Coordinates:
         """From the coordinates of the `source`."""
