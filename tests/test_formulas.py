@@ -296,6 +296,11 @@ def test_any_name_serves_in_backticks(names, right, tmp_path):
     assert_array_equal(nf.load(tmp_path / "model").predict(frame[:3]), plain.predict(FRAME[:3]))
 
 
+def test_a_column_named_1_is_not_the_intercept():
+    fit = nf.linear("y ~ `1` + site", FRAME.rename(columns={"x": "1"}))
+    assert_array_equal(fit.coef, nf.linear("y ~ x + site", FRAME).coef)
+
+
 def test_q_is_the_same_as_backticks():
     fit = nf.linear("""y ~ center(Q("men's") * Q("men's"))""", FRAME.rename(columns={"x": "men's"}))
     assert_array_equal(fit.coef, nf.linear("y ~ center(x * x)", FRAME).coef)

@@ -86,6 +86,13 @@ def _explained(what: str = "the formula") -> Iterator[None]:
         raise ValueError(f"cannot evaluate {what}: {plain_words(problem)}{hint}") from None
 
 
+def _for_formulaic(factor: Factor) -> Any:
+    """It only looks up values, under their text as written. The tab keeps the constant 1 apart from a column `1`."""
+    if factor.kind == "literal":
+        return types.Factor("\t" + factor.text, eval_method="literal")
+    return types.Factor(factor.text, eval_method="lookup")
+
+
 class Evaluation(NamedTuple):
     """Of formulas on the rows of a frame. The other members are those of `Formula`, and are empty before a fit."""
 
@@ -157,15 +164,7 @@ class Evaluation(NamedTuple):
         self._check_size(terms)
         states, factors = self._own_states(), dict.fromkeys(itertools.chain(*terms))
         values = {factor.text: self._value(factor, states) for factor in factors if factor.kind != "literal"}
-        # formulaic only looks these up, and so names its columns as they were written.
-        formula = SimpleFormula(
-            [
-                types.Term(
-                    [types.Factor(text, eval_method="lookup" if kind == "python" else kind) for text, kind in term]
-                )
-                for term in terms
-            ]
-        )
+        formula = SimpleFormula([types.Term(map(_for_formulaic, term)) for term in terms])
         spec = ModelSpec(
             formula,
             materializer="pandas",
