@@ -243,6 +243,15 @@ def test_global_models(model, formula, options):
     assert fit.summary().splitlines()[:4] == whole.summary().splitlines()[:4]
 
 
+@pytest.mark.parametrize(
+    ("model", "left", "by"),
+    [(nf.linear, "np.log(w)", None), (nf.logistic, "I(2 + (w > 1))", None), (nf.linear, "scale(y)", "k")],
+)
+def test_a_response_is_computed_from_the_rows_that_count(model, left, by):
+    fit, clean = (model(f"{left} ~ x", each, weights="w", by=by) for each in (frame(), FRAME[W > 0]))
+    assert_allclose(np.asarray(fit.residuals)[W > 0], clean.residuals, atol=1e-8)
+
+
 def test_ill_conditioned_coefficients_keep_their_digits():
     x, y = 1000 + X[:, 0], Y
     assert_allclose(nf.polynomial(lazy(x), lazy(y), degree=8).coef, nf.polynomial(x, y, degree=8).coef, rtol=1e-9)

@@ -109,6 +109,23 @@ def test_absent_rows_teach_no_level_and_no_mean():
     ]
 
 
+@pytest.mark.parametrize("left", ["scale(y)", "np.log(y)", "I(y - y.mean())", "np.sqrt(day)"])
+def test_a_response_is_computed_from_the_rows_that_count(left):
+    absent = FRAME.index < 2
+    frame = FRAME.assign(y=FRAME.y.mask(absent, -1000), x=FRAME.x.where(FRAME.index != 0), w=1.0 * (FRAME.index != 1))
+    fit, clean = nf.linear(f"{left} ~ x", frame, weights="w", missing="drop"), nf.linear(f"{left} ~ x", frame[2:])
+    assert_allclose([*fit.coef, *fit.residuals[2:]], [*clean.coef, *clean.residuals])
+    idle_y = (-1000 - frame.y[2:].mean()) / frame.y[2:].std() if left == "scale(y)" else np.nan
+    assert_allclose([fit.fitted[1], fit.residuals[1]], [at := clean.predict(frame[1:2])[0], idle_y - at])
+
+
+@pytest.mark.parametrize(("model", "left"), [(nf.linear, "scale(y)"), (nf.logistic, "I(center(w) > 0)")])
+def test_a_response_is_computed_in_each_group(model, left):
+    fits = model(f"{left} ~ x", FRAME, by="site")
+    for label, part in FRAME.groupby("site"):
+        assert_array_equal(fits[label].coef, model(f"{left} ~ x", part).coef)
+
+
 @pytest.mark.parametrize(
     ("formula", "message"),
     [

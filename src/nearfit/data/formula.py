@@ -3,6 +3,7 @@
 What a formula learns from the fitted rows is kept as plain data, for new rows and files.
 """
 
+import contextlib
 import functools
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -14,7 +15,7 @@ import numpy as np
 from nearfit.data.arrays import Floats, Mask
 from nearfit.data.axis import Axis, unseen_level
 from nearfit.data.columns import Column
-from nearfit.data.copying import limits_of
+from nearfit.data.copying import check_sizes, incomplete_rows, limits_of, with_limits
 from nearfit.data.expressions import check_listed, is_category_of
 from nearfit.data.sample import Sample
 from nearfit.data.scale import subsample
@@ -182,19 +183,36 @@ def _check_finite(name: str, values: Floats, rows: np.ndarray | None) -> None:
         raise ValueError(f"{name} is infinite or undefined in {count(wrong.size, 'row')}, the first at index {first}")
 
 
-def response_of(parsed: Parsed, columns: list[Column], context: Mapping[str, Any]) -> Column:
-    """`columns` are those that it names."""
-    if parsed.response.kind == "lookup":
-        return columns[0]
-    axes = [Axis.of(column) for column in columns]
-    points = np.array([axis.coordinates(column) for axis, column in zip(axes, columns, strict=True)])
-    rows, values = np.flatnonzero(np.isfinite(points).all(axis=0)), np.full(points.shape[1], np.nan)
-    matrix = np.asarray(_on_rows(axes, points[:, rows], (), context).matrix(((parsed.response,),)))
-    if matrix.shape[1] != 1:
-        raise ValueError(f"the response {parsed.response.text} must be one column of numbers")
-    values[rows] = matrix[:, 0]
-    _check_finite(parsed.response.text, values[rows], rows)
-    return Column(parsed.response.text, values)
+def pending_response(parsed: Parsed, columns: list[Column]) -> Column:
+    """Stands for one that `with_response` will compute from these columns. It is NaN where they are missing, or 0."""
+    check_sizes(columns, 0)
+    is_known = np.isfinite([Axis.of(column).coordinates(column) for column in columns]).all(axis=0)
+    return Column(parsed.response.text, np.where(is_known, 0.0, np.nan))
+
+
+def with_response(parsed: Parsed, sample: Sample, columns: Sequence[Column], context: Mapping[str, Any]) -> Sample:
+    """The sample with its y computed from `columns`, which have every input row. Only those that count have a say."""
+    if not sample.rows:
+        return replace(sample, idle_y=np.full(sample.idle_rows, np.nan))
+    name, places = parsed.response.text, np.arange(sample.size) if sample.places is None else sample.places
+    axes = [Axis.of(column.part(places[: sample.rows])) for column in columns]
+    points = np.array([axis.coordinates(column)[places] for axis, column in zip(axes, columns, strict=True)])
+
+    def evaluated(points: Floats, states: Mapping[str, Any]) -> tuple[Floats, Mapping[str, Any]]:
+        matrix = _on_rows(axes, points, (), context, states).matrix(((parsed.response,),))
+        if matrix.shape[1] != 1:
+            raise ValueError(f"the response {name} must be one column of numbers")
+        return np.array(np.asarray(matrix)[:, 0], np.float64), matrix.model_spec.transform_state
+
+    (y, states), idle_y = evaluated(points[:, : sample.rows], {}), np.full(sample.idle_rows, np.nan)
+    _check_finite(name, y, places)
+    incomplete_rows([with_limits(Column(name, y))], "raise")  # refuses values too large to sum
+    if idle_y.size:
+        with contextlib.suppress(ValueError):  # rows that take no part must not be fatal
+            again, idle = np.split(evaluated(points, states)[0], [sample.rows])
+            if np.allclose(again, y, rtol=1e-9, atol=0):  # or else it depends on other rows, as y - y.mean() does
+                idle_y = np.where(np.isfinite(idle), idle, np.nan)
+    return replace(sample, y=y, idle_y=idle_y)
 
 
 def _with_seen_labels(source: Sample) -> Sample:

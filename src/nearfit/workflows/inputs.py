@@ -15,7 +15,7 @@ from nearfit.data.arrays import Indices
 from nearfit.data.axis import SMALL_INTEGERS, Axis
 from nearfit.data.columns import Column, read_column, read_columns
 from nearfit.data.copying import Missing, check_sizes
-from nearfit.data.formula import Parsed, expanded, parse, response_of
+from nearfit.data.formula import Parsed, expanded, parse, pending_response, with_response
 from nearfit.data.frames import named_columns, pick
 from nearfit.data.outcomes import read_classes, read_counts
 from nearfit.data.sample import Sample, read_sample
@@ -92,9 +92,8 @@ class Terms(NamedTuple):
     def predictors(self, table: Mapping[str, Any]) -> list[Column]:
         return pick(table, self._values(self.parsed.names), "unless dates")
 
-    def response(self, table: Mapping[str, Any], rows: slice | Indices = slice(None)) -> Column:
-        columns = pick(table, self._values(self.parsed.response.names), "unless dates")
-        return response_of(self.parsed, [column.part(rows) for column in columns], self.context)
+    def responses(self, table: Mapping[str, Any]) -> list[Column]:
+        return pick(table, self._values(self.parsed.response.names), "unless dates")
 
 
 class Given:
@@ -114,6 +113,7 @@ class Inputs(Given):
     missing: Missing
     by: list[Column] | None
     formula: Terms | None = None
+    behind_y: Sequence[Column] = ()  # of a computed response, which must wait until it is known which rows count
 
     @staticmethod
     def check_unnamed(weights: Any, by: Any) -> None:
@@ -136,8 +136,10 @@ class Inputs(Given):
             weights = pick(table, [weights], "never")[0]
         if by is not None:
             by = pick(table, names, "always") if (names := keys_named(by)) else read_columns(by, "group", "always")
-        response = terms.response(table)
-        return cls(terms.predictors(table), response, weights, missing, by, terms)
+        responses, x = terms.responses(table), terms.predictors(table)
+        if terms.parsed.response.kind == "lookup":
+            return cls(x, responses[0], weights, missing, by, terms)
+        return cls(x, pending_response(terms.parsed, responses), weights, missing, by, terms, responses)
 
     def in_columns(self, outcome: Outcome) -> "Inputs":
         """With x as a list of columns, and y and the weights as one each, so that rows can be taken."""
@@ -150,23 +152,29 @@ class Inputs(Given):
     def part(self, rows: Indices) -> "Inputs":
         """Some of the rows, of inputs that are in columns."""
         x, weights = [column.part(rows) for column in self.x], self.weights and self.weights.part(rows)
-        return Inputs(x, self.y.part(rows), weights, self.missing, None, self.formula)
+        behind_y = [column.part(rows) for column in self.behind_y]
+        return Inputs(x, self.y.part(rows), weights, self.missing, None, self.formula, behind_y)
+
+    def _with_response(self, sample: Sample) -> Sample:
+        if not (self.formula and self.behind_y):
+            return sample
+        return with_response(self.formula.parsed, sample, self.behind_y, self.formula.context)
 
     def as_it_is(self, axes: tuple[Axis, ...] | None = None) -> Sample:
-        """The sample of inputs that are in columns, before any formula or classes. It may have no rows."""
+        """The sample of inputs that are in columns, before any terms or classes. It may have no rows."""
         y = self.y._replace(labels=None)
         axes = axes or tuple(map(Axis.of, self.x))
         x = [
             as_times(column, _TIMES[axis.kind]) if axis.kind in _TIMES else column
             for axis, column in zip(axes, self.x, strict=True)
         ]
-        return read_sample(x, y, self.weights, self.missing, axes=axes)
+        return self._with_response(read_sample(x, y, self.weights, self.missing, axes=axes))
 
     def sample(self, outcome: Outcome) -> Sample:
         by_rows = outcome == "classes"
 
         def read_with(y: Any) -> Sample:
-            return read(self.x, y, self.weights, self.missing, by_rows, text=self.formula is not None)
+            return self._with_response(read(self.x, y, self.weights, self.missing, by_rows, text=bool(self.formula)))
 
         if outcome in _CLASSES:
             sample = read_classes(self.y, read_with, shares=outcome == "binomial")
@@ -180,7 +188,8 @@ class Inputs(Given):
             column.values.dtype.kind == "f" or (axis == Axis(axis.name) and max(-low, high) < SMALL_INTEGERS)
             for column, axis, (low, high) in zip(x, whole.axes, whole.limits, strict=True)
         )
-        return are_plain_numbers and whole.places is None and (not self.formula or self.formula.parsed.is_plain)
+        is_plain = not self.formula or (self.formula.parsed.is_plain and not self.behind_y)
+        return are_plain_numbers and whole.places is None and is_plain
 
     def fit(self, model: Callable[[Sample], Model], outcome: Any = "gaussian") -> Model:
         """With `by` the result is `Groups`, which the type leaves unsaid so as not to burden every other call."""
@@ -192,7 +201,7 @@ class Inputs(Given):
         # Reading the whole once gives an error its row in the input, rather than in some group.
         whole = read(inputs.x, inputs.y._replace(labels=None), inputs.weights, self.missing, text=bool(self.formula))
         if outcome in _CLASSES:  # two classes in each group must be the same two
-            read_classes(inputs.y, lambda _: whole, shares=outcome == "binomial")
+            read_classes(inputs.y, lambda _: self._with_response(whole), shares=outcome == "binomial")
         are_alike = outcome == "gaussian" and self._reads_alike_in_parts(inputs.x, whole)
 
         def fit_rows(rows: Indices) -> Fit:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nearfit.core.partitions import Partitions, as_array
+from nearfit.data.arrays import Floats
 from nearfit.data.axis import Axis
 from nearfit.data.chunks import Result
 from nearfit.data.columns import Column
@@ -28,19 +29,22 @@ def _only(labels: Any, column: Column) -> Column:
     return column._replace(absent=unknown if column.absent is None else unknown | column.absent)
 
 
-def _events(labels: np.ndarray, y: Column) -> Column:
-    if labels.dtype == object:
-        return Column(y.name, Axis(y.name, "text", labels=tuple(labels.tolist())).coordinates(_only(labels, y)))
+def _events(labels: np.ndarray, y: Floats) -> Floats:
+    """Of classes that are numbers."""
     if labels.tolist() == [0, 1]:  # and any shares between
         return y
-    return y._replace(values=np.select([y.values == label for label in labels], [0.0, 1.0], np.nan))
+    return np.select([y == label for label in labels], [0.0, 1.0], np.nan)
 
 
 def _read_like(template: Sample, inputs: Inputs) -> Sample:
     """A partition whose missing values a survey has allowed."""
     x = [_only(axis.labels, column) for axis, column in zip(template.source.axes, inputs.x, strict=True)]
-    y = inputs.y if template.labels is None else _events(template.labels, inputs.y)
+    y, labels = inputs.y, template.labels
+    if labels is not None and labels.dtype == object:
+        y = Column(y.name, Axis(y.name, "text", labels=tuple(labels.tolist())).coordinates(_only(labels, y)))
     source = replace(inputs, x=x, y=y, missing="drop").as_it_is(template.source.axes)
+    if labels is not None and labels.dtype != object:
+        source = replace(source, y=_events(labels, source.y), idle_y=_events(labels, source.idle_y))
     if not (formula := template.formula):
         return source
     terms, idle = formula.predictors(source.x), formula.predictors(source.idle_x, strict=False)

@@ -42,7 +42,8 @@ class _Census(NamedTuple):
     @classmethod
     def of(cls, _: int, inputs: Inputs) -> "_Census":
         assert inputs.by
-        size, groups = inputs.as_it_is().size, split(inputs.by, inputs.missing)
+        # A response is computed only within a group.
+        size, groups = replace(inputs, behind_y=()).as_it_is().size, split(inputs.by, inputs.missing)
         order = tuple(() if key.labels is None else tuple(key.labels.tolist()) for key in inputs.by)
         rows = Counter({label: rows.size for label, rows in groups.items()})
         return cls((size,), rows, tuple(key.name for key in inputs.by), {order} if rows else set())

@@ -1,11 +1,8 @@
 """From the Dask collections that a public function was given to a sample in chunks, or to groups."""
 
-import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
-
-import numpy as np
 
 from nearfit.core.partitions import Blocks, Partitions, is_frame
 from nearfit.data.copying import Missing
@@ -14,18 +11,6 @@ from nearfit.data.options import one_of
 from nearfit.data.sample import Sample
 from nearfit.workflows.chunked.chunks import chunked_sample
 from nearfit.workflows.inputs import Given, Inputs, Model, Terms, keys_named
-
-
-def _check_response(terms: Terms, table: Any, y: np.ndarray) -> None:
-    """One such as y - y.min() would come out differently in each partition. Then it does on single rows too."""
-    known = np.flatnonzero(np.isfinite(y))
-    if known.size < 2:
-        return
-    for row in known[y[known].argmin()], known[y[known].argmax()], known[known.size // 2], known[-1]:
-        with contextlib.suppress(ValueError):
-            if np.isclose(terms.response(table, slice(row, row + 1)).values[0], y[row], rtol=1e-9, atol=0):
-                continue
-        raise ValueError(f"{terms.parsed.response.text} depends on other rows than its own; compute it as a column")
 
 
 @dataclass(frozen=True)
@@ -51,10 +36,7 @@ class ChunkedInputs(Given):
 
         def read(pieces: list[Any]) -> Inputs:
             whole: Any = named_columns(pieces[0])
-            inputs = Inputs.of_table(terms, whole, weights_name or pieces[1], missing, by_names or pieces[2])
-            if terms.parsed.response.kind != "lookup":
-                _check_response(terms, whole, np.asarray(inputs.y.values, np.float64))
-            return inputs
+            return Inputs.of_table(terms, whole, weights_name or pieces[1], missing, by_names or pieces[2])
 
         pieces = Partitions.of(table, None if weights_name else weights, None if by_names else by)
         return cls(pieces.then(read), terms, by is not None)

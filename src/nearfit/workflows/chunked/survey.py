@@ -4,6 +4,7 @@ Axes, labels, classes and a formula's levels depend only on the extremes and the
 rows that hold those, read in the ordinary way, give the same as all the rows would.
 """
 
+import contextlib
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -44,9 +45,12 @@ def _joined(columns: list[Column]) -> Column:
 
 def joined(parts: list[Inputs]) -> Inputs:
     """The rows of some parts that are in columns, one after another."""
-    x = [_joined(list(columns)) for columns in zip(*(part.x for part in parts), strict=True)]
+    x, behind_y = (
+        [_joined(list(columns)) for columns in zip(*(getattr(part, name) for part in parts), strict=True)]
+        for name in ("x", "behind_y")
+    )
     weights = parts[0].weights and _joined([part.weights for part in parts])
-    return replace(parts[0], x=x, y=_joined([part.y for part in parts]), weights=weights, by=None)
+    return replace(parts[0], x=x, y=_joined([part.y for part in parts]), weights=weights, by=None, behind_y=behind_y)
 
 
 def _telling(values: Floats, is_category: bool) -> Indices:
@@ -60,7 +64,19 @@ def _telling(values: Floats, is_category: bool) -> Indices:
     return np.concatenate([extremes, subsample(np.arange(values.size))[rows], rare[: _LEVELS if is_category else _FEW]])
 
 
+def _check_response(inputs: Inputs, sample: Sample) -> None:
+    """One such as y - y.min() would come out differently in each partition. Then it does on single rows too."""
+    y = sample.y
+    for row in np.unique([y.argmin(), y.argmax(), y.size // 2, y.size - 1]):
+        with contextlib.suppress(ValueError):
+            if np.isclose(inputs.part(_places(sample, np.array([row]))).as_it_is().y[0], y[row], rtol=1e-9, atol=0):
+                continue
+        raise ValueError(f"{sample.response} depends on other rows than its own; compute it as a column")
+
+
 def _telling_rows(inputs: Inputs, sample: Sample) -> Inputs:
+    if inputs.behind_y:
+        _check_response(inputs, sample)
     coded = inputs.formula.parsed.coded if inputs.formula else set()
     found = [
         _telling(values, axis.kind == "text" or axis.name in coded)
