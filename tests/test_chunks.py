@@ -252,6 +252,12 @@ def test_a_response_is_computed_from_the_rows_that_count(model, left, by):
     assert_allclose(np.asarray(fit.residuals)[W > 0], clean.residuals, atol=1e-8)
 
 
+def test_absent_rows_set_no_origin():
+    table = FRAME.assign(w=1.0 * (FRAME.index < ROWS - 500))
+    fit = nf.linear("y ~ np.sqrt(day)", frame(table), weights="w")
+    assert_allclose(fit.coef, nf.linear("y ~ np.sqrt(day)", table[:-500]).coef, rtol=1e-8)
+
+
 def test_ill_conditioned_coefficients_keep_their_digits():
     x, y = 1000 + X[:, 0], Y
     assert_allclose(nf.polynomial(lazy(x), lazy(y), degree=8).coef, nf.polynomial(x, y, degree=8).coef, rtol=1e-9)

@@ -109,6 +109,16 @@ def test_absent_rows_teach_no_level_and_no_mean():
     ]
 
 
+def test_absent_rows_set_no_origin():
+    frame = FRAME.assign(y=FRAME.y.where(FRAME.index != 0), w=1.0 * (FRAME.index != 1))
+    frame["id"] = (10**17 + FRAME.k) * (FRAME.index > 1)
+    for right in "day", "day:site", "np.sqrt(day)", "C(id)":
+        fit = nf.linear(f"y ~ {right}", frame, weights="w", missing="drop")
+        assert_allclose(fit.coef, nf.linear(f"y ~ {right}", frame[2:]).coef)
+    fit, clean = nf.linear(frame.day, frame.y, weights=frame.w, missing="drop"), nf.linear(frame.day[2:], frame.y[2:])
+    assert_allclose([*fit.coef, *fit.fitted[1:]], [*clean.coef, *clean.predict(frame.day[1:])])
+
+
 @pytest.mark.parametrize("left", ["scale(y)", "np.log(y)", "I(y - y.mean())", "np.sqrt(day)"])
 def test_a_response_is_computed_from_the_rows_that_count(left):
     absent = FRAME.index < 2

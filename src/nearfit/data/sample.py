@@ -241,6 +241,14 @@ def _checked(sample: Sample) -> Sample:
     return sample
 
 
+def _counted_from(rows: Indices, axis: Axis, column: Column, coordinates: Floats) -> Axis:
+    """The axis that those rows alone would have. The `coordinates` are changed to suit."""
+    if column.values.dtype.kind != "f" and axis.kind != "text" and (own := Axis.of(column.part(rows))) != axis:
+        own.coordinates(column, coordinates)
+        return own
+    return axis
+
+
 def read_sample(
     x: Any,
     y: Any,
@@ -288,6 +296,8 @@ def read_sample(
     rows, idle = np.flatnonzero(weighty), np.flatnonzero(complete & ~weighty)
     if not (rows.size or is_chunk):
         raise ValueError("there are no observations: every row has a missing value or a weight of 0")
+    if not is_chunk:
+        whole = replace(whole, axes=tuple(map(partial(_counted_from, rows), axes, columns, all_x)))
     places = np.concatenate([rows, idle])
     return replace(
         _checked(whole.subset(rows)), idle_x=take_rows(all_x, idle), idle_y=all_y[idle], size=size, places=places

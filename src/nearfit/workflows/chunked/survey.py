@@ -83,11 +83,7 @@ def _telling_rows(inputs: Inputs, sample: Sample) -> Inputs:
         for axis, values in zip(sample.axes, sample.x, strict=True)
     ]
     rows = np.concatenate([*found, _telling(sample.y, False)])
-    # Dates count from the first, even if its row does not count.
-    firsts = [
-        np.nanargmin(axis.coordinates(x)) for axis, x in zip(sample.axes, inputs.x, strict=True) if axis.kind == "dates"
-    ]
-    return inputs.part(np.union1d(_places(sample, rows), np.array(firsts, np.intp)))
+    return inputs.part(np.unique(_places(sample, rows)))
 
 
 def _places(sample: Sample, rows: Indices) -> Indices:
