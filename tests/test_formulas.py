@@ -189,6 +189,32 @@ def test_tables_are_matched_by_name_and_never_by_position(fit):
         fit.predict(FRAME[["x", "k"]])
 
 
+def test_a_column_named_x_is_not_a_bare_array(tmp_path):
+    def with_copies(fit):
+        fit.save(tmp_path / "model")
+        return fit, nf.load(tmp_path / "model"), pickle.loads(pickle.dumps(fit))
+
+    for fit in *with_copies(nf.linear("y ~ x", FRAME)), nf.linear(FRAME.x, FRAME.y):
+        with pytest.raises(ValueError, match="new points have no column 'x'"):
+            fit.predict(FRAME[["w"]])
+    for names in ["w"], ["w", "k"]:
+        values = FRAME[names].to_numpy()
+        for fit in *with_copies(nf.linear(values, FRAME.y)), nf.linear(values, FRAME.y, by=FRAME.site)["west"]:
+            assert_array_equal(fit.predict(FRAME[names]), fit.predict(values))
+
+
+def test_whole_numbers_as_labels_are_matched_too():
+    table = pd.DataFrame(FRAME[["x", "w", "k"]].to_numpy())
+    fit = nf.linear(table[[1, 0]], FRAME.y)
+    assert fit.terms == ["intercept", "x[1]", "x[0]"]
+    for new in table, table[[0, 1]], table[[1, 0]].to_numpy():
+        assert_allclose(fit.predict(new), fit.fitted)
+    with pytest.raises(ValueError, match=r"no column 'x\[1\]'"):
+        fit.predict(table[[0, 2]])
+    bare = nf.linear(table[[1, 0]].to_numpy(), FRAME.y)
+    assert_allclose(bare.predict(table[[1, 0]]), bare.fitted)
+
+
 def test_notebooks_show_names_as_text():
     fit = nf.linear({"<script>": FRAME.x}, FRAME.y)
     for shown in fit, fit.summary(), fit.coef_table():

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from nearfit.data.arrays import Floats, Indices, Mask
 from nearfit.data.axis import Axis
 from nearfit.data.chunks import Chunks, Result, added
-from nearfit.data.columns import Column, numbered, read_column, read_columns
+from nearfit.data.columns import Column, read_column, read_columns
 from nearfit.data.copying import (
     NARROWEST,
     Copier,
@@ -43,6 +43,29 @@ class Coordinates(NamedTuple):
 
     values: Floats
     weights: Floats | None = None  # if they are rows of the data
+
+
+class Placeholder(str):
+    """The name of a predictor that came without one. It equals a real "x", but new points need not have it."""
+
+    __slots__ = ()
+
+
+def _by_whole_labels(source: Any) -> dict[str, Any] | None:
+    """The columns of a pandas frame that has several, with whole numbers for labels."""
+    labels = getattr(source, "columns", ())
+    if len(labels) > 1 and all(isinstance(label, int | np.integer) for label in labels):
+        return {f"x[{label}]": source[label] for label in labels}
+    return None
+
+
+def read_predictors(x: Any) -> list[Column]:
+    if labelled := _by_whole_labels(x):
+        return read_columns(labelled, "x")
+    columns = read_columns(x, Placeholder("x"))
+    if columns and columns[0].name == "x[0]" and named_columns(x) is None:
+        return [column._replace(name=Placeholder(column.name)) for column in columns]
+    return columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,7 +202,10 @@ class Sample:
             and isinstance(next(iter(getattr(new, "index", ())), None), str)
         ):
             table = {name: [value] for name, value in new.items()}  # one row of a pandas frame
-        by_position = names == numbered("x", len(names)) and len(table or names) == len(names)
+        are_placeholders = all(isinstance(name, Placeholder) for name in names)
+        if table is None and not are_placeholders and all(name.startswith("x[") for name in names):
+            table = _by_whole_labels(new)
+        by_position = are_placeholders and len(table or names) == len(names)
         if table is not None and (all(name in table for name in names) or not by_position):
             return [pick(table, [axis.name], axis.text, "the new points")[0] for axis in self.axes]
         columns = read_columns(new, "new", self.axes[0].text if len(names) == 1 else "never")
@@ -266,7 +292,7 @@ def read_sample(
     A chunk of a larger sample is given its `axes`, and may have no rows.
     """
     one_of(missing, "missing", ["raise", "drop"])
-    columns, is_chunk = read_columns(x, "x"), axes is not None
+    columns, is_chunk = read_predictors(x), axes is not None
     if not (axes := axes or tuple(map(Axis.of, columns))):
         raise ValueError("x has no columns")
     if not (text or is_chunk) and (labelled := [axis.name for axis in axes if axis.kind == "text"]):

@@ -18,7 +18,7 @@ from nearfit.data.copying import Missing, check_sizes
 from nearfit.data.formula import Parsed, expanded, parse, pending_response, with_response
 from nearfit.data.frames import named_columns, pick
 from nearfit.data.outcomes import read_classes, read_counts
-from nearfit.data.sample import Sample, read_sample
+from nearfit.data.sample import Sample, read_predictors, read_sample
 
 Outcome = Literal["gaussian", "binomial", "poisson", "classes"]
 _CLASSES = "binomial", "classes"
@@ -143,7 +143,7 @@ class Inputs(Given):
 
     def in_columns(self, outcome: Outcome) -> "Inputs":
         """With x as a list of columns, and y and the weights as one each, so that rows can be taken."""
-        x, y = read_columns(self.x, "x"), read_column(self.y, "y", "always" if outcome in _CLASSES else "never")
+        x, y = read_predictors(self.x), read_column(self.y, "y", "always" if outcome in _CLASSES else "never")
         weights = None if self.weights is None else read_column(self.weights, "weights")
         if len({column.values.size for column in (*x, y, *(self.by or ()))}) > 1:
             check_sizes([*x, y, *(self.by or ())])

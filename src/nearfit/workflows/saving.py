@@ -19,10 +19,11 @@ from nearfit.core.monomials import Monomial
 from nearfit.core.selection import Selection
 from nearfit.core.warnings import collected_warnings
 from nearfit.data.axis import Axis
+from nearfit.data.columns import numbered
 from nearfit.data.copying import Missing, limits_of
 from nearfit.data.formula import Formula, Parsed
 from nearfit.data.options import one_of, positive_number, true_or_false, whole_number
-from nearfit.data.sample import Sample
+from nearfit.data.sample import Placeholder, Sample
 from nearfit.data.terms import Factor, check_size
 from nearfit.local.dispatch import loess, lwr
 from nearfit.local.fit import LocalFit
@@ -87,9 +88,13 @@ def _members(holder: Any, *names: str) -> Record:
     return {name: getattr(holder, name) for name in names}
 
 
+def _axis_record(axis: Axis) -> Record:
+    return asdict(axis) | {"name": None if isinstance(axis.name, Placeholder) else axis.name}
+
+
 def _sample_record(sample: Sample) -> Record:
     record = _members(sample, "response", "missing", "size", "rows", "idle_rows", "limits")
-    record |= {"axes": [asdict(axis) for axis in sample.axes], "classes": None, "data": None, "formula": None}
+    record |= {"axes": [*map(_axis_record, sample.axes)], "classes": None, "data": None, "formula": None}
     if sample.labels is not None:
         record["classes"] = {"labels": sample.labels.tolist(), "type": sample.labels.dtype.name}
     if not sample.discarded:
@@ -102,7 +107,7 @@ def _sample_record(sample: Sample) -> Record:
     return record
 
 
-def _read_axis(record: Record) -> Axis:
+def _read_axis(record: Record, placeholder: str) -> Axis:
     kind = one_of(record["kind"], "an axis", ["numbers", "dates", "durations", "text"])
     zone, farthest = record["zone"] and text(record["zone"]), 2**64 if kind == "numbers" else 2**63 - 1
     origin = whole_number(record["origin"], "an origin", -farthest, farthest)
@@ -110,7 +115,8 @@ def _read_axis(record: Record) -> Axis:
     labels = tuple(listing(record["labels"], label))
     if bool(labels) != (kind == "text"):
         raise ValueError("only text has labels, and all text has some")
-    return Axis(text(record["name"]), kind, origin, nanoseconds, zone or None, labels)  # type: ignore[arg-type]
+    name = Placeholder(placeholder) if record["name"] is None else text(record["name"])
+    return Axis(name, kind, origin, nanoseconds, zone or None, labels)  # type: ignore[arg-type]
 
 
 def _read_factor(record: list[Any]) -> Factor:
@@ -149,7 +155,8 @@ def _read_places(values: Any, count: int, size: int) -> np.ndarray:
 
 
 def _read_sample(record: Record) -> Sample:
-    axes = tuple(listing(record["axes"], _read_axis))
+    records = listing(record["axes"], dict)
+    axes = tuple(map(_read_axis, records, numbered("x", len(records))))
     rows, idle = whole_number(record["rows"], "rows", 1), whole_number(record["idle_rows"], "idle_rows", 0)
     size = whole_number(record["size"], "size", rows + idle, _MOST_ROWS)
     limits = np.array(listing(record["limits"], lambda pair: listing(pair, number)))
