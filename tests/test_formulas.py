@@ -388,3 +388,29 @@ def test_dates_and_durations_as_categories(start, levels, tmp_path):
     assert_allclose(loaded.plot(Figure().subplots())[0].lines[0].get_ydata(), hours[:4])
     with pytest.raises(ValueError, match=r"the level '.*17:00:00', which the fit has not seen"):
         loaded.predict(frame.assign(t=start + pd.Timedelta(hours=17)))
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+@pytest.mark.parametrize(
+    "comparison", [*(f"t {sign} '2024-02-03 07:00'" for sign in ("==", "!=", "<", "<=", ">", ">=")), "'2024-02-03' < t"]
+)
+def test_dates_are_compared_with_text_as_dates(comparison, zone, tmp_path):
+    frame = FRAME.assign(t=pd.date_range("2024-02-01 01:00", periods=120, freq="h", tz=zone))
+    clean = nf.linear("y ~ day + term", frame.assign(term=frame.x * eval(comparison, {"t": frame.t})))
+    nf.linear(f"y ~ day + I(x * ({comparison}))", frame).save(tmp_path / "model")
+    assert_allclose(nf.load(tmp_path / "model").predict(frame[40:]), clean.fitted[40:])
+
+
+def test_dates_are_compared_with_the_callers_dates():
+    holiday, clean = FRAME.day[2], nf.linear(FRAME.index == 2, FRAME.y)  # noqa: F841
+    for term in "day == holiday", "day.isin(['2024-01-03'])":
+        assert_allclose(nf.linear(f"y ~ I({term})", FRAME).coef, clean.coef)
+
+
+@pytest.mark.parametrize(
+    "comparison",
+    ["k != '1'", "'1' != np.abs(k - 1)", "k != site", "site != 1", "day + 1 != '2024-01-03'", "day != 'May'"],
+)
+def test_numbers_are_not_compared_with_text(comparison):
+    with pytest.raises(ValueError, match=r"compares numbers with text|'May' is not one"):
+        nf.linear(f"y ~ I(x * ({comparison}))", FRAME)

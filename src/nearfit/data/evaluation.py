@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import datetime as dt
 import functools
 import inspect
 import itertools
@@ -30,8 +31,48 @@ def _truth(values: Any) -> Any:
     return values == 1
 
 
+def _holds_numbers(values: Any) -> bool:
+    return isinstance(values, int | float) or getattr(getattr(values, "dtype", None), "kind", "O") in "biuf"
+
+
+def _holds_text(values: Any) -> bool:
+    """Or times, which no number equals either."""
+    if isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
+        return bool(values.dtype.categories.inferred_type == "string")
+    return isinstance(values, str | dt.date | dt.timedelta | np.datetime64 | np.timedelta64)
+
+
+def _comparison(name: str) -> Callable[..., Any]:
+    """Its result is a plain series, on whose logic `_truth` rests."""
+    return lambda column, other: getattr(pd.Series(column), name)(column._comparable(other))
+
+
 class _Numbers(pd.Series):  # type: ignore[misc]
     """As in R, true and false count as 1 and 0 in a sum, and still serve in logic."""
+
+    _days_of: Callable[[Any], float] | None = None  # of a date, if this is a column of dates
+
+    @property
+    def _constructor(self) -> type["_Numbers"]:
+        return _Numbers
+
+    def _comparable(self, other: Any) -> Any:
+        """pandas would say that text differs from every number, and so from every date, which is a number here."""
+        if self._days_of and isinstance(other, str | dt.date | np.datetime64):
+            return self._days_of(other)
+        if (_holds_numbers(self) and _holds_text(other)) or (_holds_text(self) and _holds_numbers(other)):
+            raise ValueError(
+                "it compares numbers with text or a time; put quotes around text but not around a number, give a "
+                "duration in days, and compare a date only with a column of dates as it is"
+            )
+        return other
+
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = (
+        _comparison(f"__{name}__") for name in ("eq", "ne", "lt", "le", "gt", "ge")
+    )
+
+    def isin(self, values: Any) -> Any:
+        return super().isin([*map(self._comparable, values)] if _holds_numbers(self) else values)
 
     def __invert__(self) -> Any:
         return ~_truth(self)
@@ -94,15 +135,20 @@ def _for_formulaic(factor: Factor) -> Any:
 
 
 class Evaluation(NamedTuple):
-    """Of formulas on the rows of a frame. The other members are those of `Formula`, and are empty before a fit."""
+    """Of formulas on the rows of a frame. The last three members are those of `Formula`, and are empty before a fit."""
 
     frame: Frame
+    days_of: Mapping[str, Callable[[Any], float]]  # for each column of dates, the value that a date would have in it
     context: Mapping[str, Any]
     states: Mapping[str, Any] = {}
     levels: Mapping[str, list[Any]] = {}
 
     def _named(self, name: str) -> Any:
-        return self.frame[name] if name in self.frame else self.context[name]
+        if name not in self.frame:
+            return self.context[name]
+        column = self.frame[name]
+        column._days_of = self.days_of.get(name)
+        return column
 
     def _value(self, factor: Factor, states: dict[str, Any]) -> Any:
         """Transforms add what they learn to the `states`. No other place runs a formula's code."""

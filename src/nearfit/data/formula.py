@@ -14,7 +14,7 @@ import numpy as np
 
 from nearfit.data.arrays import Floats, Mask
 from nearfit.data.axis import Axis, unseen_level
-from nearfit.data.columns import Column
+from nearfit.data.columns import Column, read_column
 from nearfit.data.copying import check_sizes, incomplete_rows, limits_of, with_limits
 from nearfit.data.expressions import check_listed, is_category_of
 from nearfit.data.sample import Sample
@@ -100,8 +100,16 @@ def _on_rows(axes: Sequence[Axis], points: Floats, coded: Collection[str], *know
             return values.astype(np.int64) + axis.origin
         return values - _zero(axis, axes)
 
+    def days_of(axis: Axis, date: Any) -> float:
+        """By the same steps as the column's own, so that equal dates give equal numbers."""
+        try:
+            return float(column(axis, axis.coordinates(read_column([date], axis.name)))[0])
+        except ValueError:
+            raise ValueError(f"{axis.name} holds dates, and {date!r} is not one; write it as '2024-01-31'") from None
+
+    dates = {axis.name: functools.partial(days_of, axis) for axis in axes if axis.kind == "dates"}
     columns = {axis.name: column(axis, values) for axis, values in zip(axes, points, strict=True)}
-    return Evaluation(Frame(columns), *known)
+    return Evaluation(Frame(columns), dates, *known)
 
 
 def _shown(factor: str, levels: Sequence[Any], axes: Sequence[Axis]) -> Sequence[Any]:
