@@ -414,3 +414,19 @@ def test_dates_are_compared_with_the_callers_dates():
 def test_numbers_are_not_compared_with_text(comparison):
     with pytest.raises(ValueError, match=r"compares numbers with text|'May' is not one"):
         nf.linear(f"y ~ I(x * ({comparison}))", FRAME)
+
+
+@pytest.mark.parametrize("coding", ["Treatment", "Sum", "Helmert", "Diff", "Poly"])
+def test_a_coding_needs_no_call_and_a_column_may_have_its_name(coding, tmp_path):
+    frame, called = FRAME.rename(columns={"k": coding}), nf.linear(f"y ~ C(site, {coding}()) + C(k)", FRAME)
+    for option in coding, f"contrasts={coding}":
+        nf.linear(f"y ~ C(site, {option}) + C({coding})", frame).save(tmp_path / "model")
+        loaded = nf.load(tmp_path / "model")
+        assert_allclose([*loaded.coef, *loaded.predict(frame)], [*called.coef, *called.fitted])
+
+
+def test_backticks_tell_a_column_from_a_function_of_its_name():
+    frame = FRAME.rename(columns={"site": "Treatment"})
+    with pytest.raises(ValueError, match="write the column as `Treatment`"):
+        nf.linear("y ~ C(Treatment, Treatment('north'))", frame)
+    assert nf.linear("y ~ C(`Treatment`, Treatment('north'))", frame).terms[1].endswith("[T.east]")

@@ -15,6 +15,8 @@ import pandas as pd
 from formulaic import ModelSpec, SimpleFormula
 from formulaic.parser import types
 from formulaic.transforms import TRANSFORMS
+from formulaic.transforms.contrasts import TreatmentContrasts
+from formulaic.utils.sentinels import UNSET
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from nearfit.data.expressions import code_of, values_in
@@ -109,7 +111,15 @@ def _bounded(name: str, **limits: int) -> Callable[..., Any]:
     return bounded
 
 
+class _Treatment(TreatmentContrasts):  # type: ignore[misc]
+    """A class, as the other codings are. formulaic's own is a function, which C does not take without a call."""
+
+    def __init__(self, reference: Any = UNSET) -> None:
+        super().__init__(base=reference)
+
+
 _FUNCTIONS = {
+    "Treatment": _Treatment,
     "exp10": lambda x: 10.0**x,  # formulaic's own gives x**10
     **{name: _bounded(name, df=MOST_KNOTS, knots=MOST_KNOTS, degree=_MOST_DEGREE) for name in ("bs", "cr", "cc", "cs")},
     **{name: _bounded(name, levels=MOST_TERMS) for name in ("C", "hashed")},
@@ -155,7 +165,7 @@ class Evaluation(NamedTuple):
         with _explained(f"{factor.text[:80]} in the formula"):
             if factor.kind == "lookup":
                 return self._named(factor.text)
-            values = {identifier: self._named(name) for identifier, name in values_in(factor.text).items()}
+            values = {each: self._named(name) for each, name in values_in(factor.text, self.frame).items()}
             return stateful_eval(
                 code_of(factor.text), {**TRANSFORMS, **self.context, **_FUNCTIONS, **values}, {}, states, None
             )

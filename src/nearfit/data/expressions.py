@@ -5,7 +5,7 @@ import contextlib
 import functools
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,6 @@ _CODINGS = frozenset(
 _NUMPY = """abs sign sqrt cbrt square power exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan arctan2
     sinh cosh tanh arcsinh hypot radians degrees floor ceil round minimum maximum clip where"""
 _ARITHMETIC = frozenset({"log", "log2", "log10", "exp", "exp2", "exp10"} | {f"np.{name}" for name in _NUMPY.split()})
-_CONTRASTS = "Treatment", "Helmert"  # may be passed to C without a call
 _CONSTANTS = "np.pi", "np.e"
 _STRING = r""" "(?:[^"\\]|\\.)*+"? | '(?:[^'\\]|\\.)*+'? """  # even one left open, or the search would be quadratic
 _IN_BACKTICKS = re.compile(rf"({_STRING}) | `([^`]*)`", re.VERBOSE)
@@ -81,14 +80,25 @@ def _parsed(expression: str) -> ast.expr:
     return _tree(code_of(expression))
 
 
+def _bare_codings(node: ast.AST) -> list[ast.expr]:
+    """Such as the Sum of C(site, Sum). Anywhere else, that name is a column's."""
+    match node:
+        case ast.Call(ast.Name("C"), [_, *arguments], keywords):
+            options = [*arguments, *(each.value for each in keywords)]
+            return [each for each in options if isinstance(each, ast.Name) and each.id in _CODINGS]
+    return []
+
+
 def _identifiers(node: ast.AST, are_values: bool) -> Iterator[tuple[str, bool]]:
     if isinstance(node, ast.Name):
-        yield node.id, are_values and node.id not in _CONTRASTS
+        yield node.id, are_values
         return
+    codings = set(_bare_codings(node))
     for child in ast.iter_child_nodes(node):
         called = isinstance(node, ast.Call) and child is node.func and isinstance(child, ast.Name)
         module = isinstance(node, ast.Attribute) and isinstance(child, ast.Name) and child.id in ("np", "contr")
-        yield from _identifiers(child, not (called or module))
+        part = child.value if isinstance(child, ast.keyword) else child
+        yield from _identifiers(part, not (called or module or part in codings))
 
 
 def is_category_of(expression: str, column: str) -> bool:
@@ -106,9 +116,13 @@ def names_in(expression: str) -> dict[str, bool]:
     return names
 
 
-def values_in(expression: str) -> dict[str, str]:
+def values_in(expression: str, columns: Container[str]) -> dict[str, str]:
     """The identifiers in its code that stand for values, each with its name."""
-    return {each: name_of(each) for each, is_value in _identifiers(_parsed(expression), True) if is_value}
+    uses = dict.fromkeys(_identifiers(_parsed(expression), True))
+    values = {each: name_of(each) for each, is_value in uses if is_value}
+    if both := [each for each in values if (each, False) in uses and each in columns]:
+        raise ValueError(f"{both[0]} is both a column and a function there; write the column as `{both[0]}`")
+    return values
 
 
 def _whole_bits(node: ast.AST) -> float:

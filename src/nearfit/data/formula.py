@@ -130,7 +130,7 @@ def _term_names(names: Sequence[str], levels: Mapping[str, list[Any]], axes: Seq
     """From formulaic's, in which a level follows its factor in square brackets."""
     for factor, each in levels.items():
         if (shown := _shown(factor, each, axes)) is not each:
-            spelt = dict(zip(map(str, each), shown, strict=True))
+            spelt: dict[str, str] = dict(zip(map(str, each), shown, strict=True))
             pattern = re.compile(rf"({re.escape(factor)}\[(?:[A-Z]\.)?)([^]]*)")
             names = ["".join(spelt.get(part, part) for part in pattern.split(name)) for name in names]
     return tuple(map(_tidy, names))
