@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import statsmodels.formula.api as smf
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nearfit as nf
@@ -108,6 +109,33 @@ def test_absent_rows_teach_no_level_and_no_mean():
     ]
 
 
+def test_absent_rows_set_no_origin():
+    frame = FRAME.assign(y=FRAME.y.where(FRAME.index != 0), w=1.0 * (FRAME.index != 1))
+    frame["id"] = (10**17 + FRAME.k) * (FRAME.index > 1)
+    for right in "day", "day:site", "np.sqrt(day)", "C(id)":
+        fit = nf.linear(f"y ~ {right}", frame, weights="w", missing="drop")
+        assert_allclose(fit.coef, nf.linear(f"y ~ {right}", frame[2:]).coef)
+    fit, clean = nf.linear(frame.day, frame.y, weights=frame.w, missing="drop"), nf.linear(frame.day[2:], frame.y[2:])
+    assert_allclose([*fit.coef, *fit.fitted[1:]], [*clean.coef, *clean.predict(frame.day[1:])])
+
+
+@pytest.mark.parametrize("left", ["scale(y)", "np.log(y)", "I(y - y.mean())", "np.sqrt(day)"])
+def test_a_response_is_computed_from_the_rows_that_count(left):
+    absent = FRAME.index < 2
+    frame = FRAME.assign(y=FRAME.y.mask(absent, -1000), x=FRAME.x.where(FRAME.index != 0), w=1.0 * (FRAME.index != 1))
+    fit, clean = nf.linear(f"{left} ~ x", frame, weights="w", missing="drop"), nf.linear(f"{left} ~ x", frame[2:])
+    assert_allclose([*fit.coef, *fit.residuals[2:]], [*clean.coef, *clean.residuals])
+    idle_y = (-1000 - frame.y[2:].mean()) / frame.y[2:].std() if left == "scale(y)" else np.nan
+    assert_allclose([fit.fitted[1], fit.residuals[1]], [at := clean.predict(frame[1:2])[0], idle_y - at])
+
+
+@pytest.mark.parametrize(("model", "left"), [(nf.linear, "scale(y)"), (nf.logistic, "I(center(w) > 0)")])
+def test_a_response_is_computed_in_each_group(model, left):
+    fits = model(f"{left} ~ x", FRAME, by="site")
+    for label, part in FRAME.groupby("site"):
+        assert_array_equal(fits[label].coef, model(f"{left} ~ x", part).coef)
+
+
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
@@ -159,6 +187,32 @@ def test_tables_are_matched_by_name_and_never_by_position(fit):
     assert_array_equal(fit.predict(FRAME.iloc[3, ::-1]), fit.fitted[3:4])
     with pytest.raises(ValueError, match="new points have no column 'w'"):
         fit.predict(FRAME[["x", "k"]])
+
+
+def test_a_column_named_x_is_not_a_bare_array(tmp_path):
+    def with_copies(fit):
+        fit.save(tmp_path / "model")
+        return fit, nf.load(tmp_path / "model"), pickle.loads(pickle.dumps(fit))
+
+    for fit in *with_copies(nf.linear("y ~ x", FRAME)), nf.linear(FRAME.x, FRAME.y):
+        with pytest.raises(ValueError, match="new points have no column 'x'"):
+            fit.predict(FRAME[["w"]])
+    for names in ["w"], ["w", "k"]:
+        values = FRAME[names].to_numpy()
+        for fit in *with_copies(nf.linear(values, FRAME.y)), nf.linear(values, FRAME.y, by=FRAME.site)["west"]:
+            assert_array_equal(fit.predict(FRAME[names]), fit.predict(values))
+
+
+def test_whole_numbers_as_labels_are_matched_too():
+    table = pd.DataFrame(FRAME[["x", "w", "k"]].to_numpy())
+    fit = nf.linear(table[[1, 0]], FRAME.y)
+    assert fit.terms == ["intercept", "x[1]", "x[0]"]
+    for new in table, table[[0, 1]], table[[1, 0]].to_numpy():
+        assert_allclose(fit.predict(new), fit.fitted)
+    with pytest.raises(ValueError, match=r"no column 'x\[1\]'"):
+        fit.predict(table[[0, 2]])
+    bare = nf.linear(table[[1, 0]].to_numpy(), FRAME.y)
+    assert_allclose(bare.predict(table[[1, 0]]), bare.fitted)
 
 
 def test_notebooks_show_names_as_text():
@@ -269,3 +323,110 @@ def test_true_and_false_with_gaps_stay_the_labels(column):
 
 def test_exp10_is_a_power_of_ten():
     assert_allclose(nf.linear("y ~ exp10(x)", FRAME).coef, nf.linear(10**FRAME.x, FRAME.y).coef)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("CD4+", "CD4-"),
+        ("a.b", "a b"),
+        ("price", "price index"),
+        ("e", "class"),
+        ("men's", 'a "b" \\ (c'),
+        ("\N{MICRO SIGN}", "\N{GREEK SMALL LETTER MU}"),
+        ("scale", "Q"),
+    ],
+)
+@pytest.mark.parametrize(
+    "right", ["scale({0}) + scale({1})", "poly({0}, 2) + poly({1}, 2)", "I({0} / {1} + {0}) + center({0}):center({1})"]
+)
+def test_any_name_serves_in_backticks(names, right, tmp_path):
+    frame, quoted = FRAME.rename(columns=dict(zip("xw", names, strict=True))), [f"`{name}`" for name in names]
+    fit, plain = nf.linear("y ~ " + right.format(*quoted), frame), nf.linear("y ~ " + right.format(*"xw"), FRAME)
+    assert_array_equal(fit.coef, plain.coef)
+    assert fit.terms[1].startswith(right.partition(") + ")[0].format(*quoted))
+    fit.save(tmp_path / "model")
+    assert_array_equal(nf.load(tmp_path / "model").predict(frame[:3]), plain.predict(FRAME[:3]))
+
+
+def test_a_column_named_1_is_not_the_intercept():
+    fit = nf.linear("y ~ `1` + site", FRAME.rename(columns={"x": "1"}))
+    assert_array_equal(fit.coef, nf.linear("y ~ x + site", FRAME).coef)
+
+
+def test_q_is_the_same_as_backticks():
+    fit = nf.linear("""y ~ center(Q("men's") * Q("men's"))""", FRAME.rename(columns={"x": "men's"}))
+    assert_array_equal(fit.coef, nf.linear("y ~ center(x * x)", FRAME).coef)
+
+
+@pytest.mark.parametrize("right", ["`dose mg` x", "nothing(`dose mg`)", "I(`dose mg`.abs())"])
+def test_errors_show_names_in_backticks(right, tmp_path):
+    with pytest.raises(ValueError, match="`dose mg`"):
+        nf.linear(f"y ~ {right}", FRAME).save(tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    ("start", "levels"),
+    [
+        (pd.Timedelta(0), ["7:00:00", "13:00:00", "1 day", "2 days, 2:00:00"]),
+        (
+            pd.Timestamp("2024-03-01", tz="Europe/Paris"),
+            ["2024-03-01 07:00:00", "2024-03-01 13:00:00", "2024-03-02", "2024-03-03 02:00:00"],
+        ),
+    ],
+)
+def test_dates_and_durations_as_categories(start, levels, tmp_path):
+    hours = np.tile([7, 13, 24, 50], 30)
+    frame = FRAME.assign(t=start + pd.to_timedelta(hours, "h"), y=hours)
+    fit = nf.linear("y ~ C(t) + day", frame)
+    assert_allclose(fit.fitted, hours)
+    assert fit.terms[1:4] == [f"C(t)[T.{level}]" for level in levels[1:]]
+    assert f"C(t) = '{levels[0]}'" in fit.summary()
+    fit.save(tmp_path / "model")
+    loaded = nf.load(tmp_path / "model")
+    assert_allclose(loaded.predict(frame[1:4].assign(t=frame.t.dt.as_unit("ns"))), hours[1:4])
+    assert_allclose(loaded.plot(Figure().subplots())[0].lines[0].get_ydata(), hours[:4])
+    with pytest.raises(ValueError, match=r"the level '.*17:00:00', which the fit has not seen"):
+        loaded.predict(frame.assign(t=start + pd.Timedelta(hours=17)))
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+@pytest.mark.parametrize(
+    "comparison", [*(f"t {sign} '2024-02-03 07:00'" for sign in ("==", "!=", "<", "<=", ">", ">=")), "'2024-02-03' < t"]
+)
+def test_dates_are_compared_with_text_as_dates(comparison, zone, tmp_path):
+    frame = FRAME.assign(t=pd.date_range("2024-02-01 01:00", periods=120, freq="h", tz=zone))
+    clean = nf.linear("y ~ day + term", frame.assign(term=frame.x * eval(comparison, {"t": frame.t})))
+    nf.linear(f"y ~ day + I(x * ({comparison}))", frame).save(tmp_path / "model")
+    assert_allclose(nf.load(tmp_path / "model").predict(frame[40:]), clean.fitted[40:])
+
+
+def test_dates_are_compared_with_the_callers_dates():
+    holiday, clean = FRAME.day[2], nf.linear(FRAME.index == 2, FRAME.y)  # noqa: F841
+    for term in "day == holiday", "day.isin(['2024-01-03'])":
+        assert_allclose(nf.linear(f"y ~ I({term})", FRAME).coef, clean.coef)
+
+
+@pytest.mark.parametrize(
+    "comparison",
+    ["k != '1'", "'1' != np.abs(k - 1)", "k != site", "site != 1", "day + 1 != '2024-01-03'", "day != 'May'"],
+)
+def test_numbers_are_not_compared_with_text(comparison):
+    with pytest.raises(ValueError, match=r"compares numbers with text|'May' is not one"):
+        nf.linear(f"y ~ I(x * ({comparison}))", FRAME)
+
+
+@pytest.mark.parametrize("coding", ["Treatment", "Sum", "Helmert", "Diff", "Poly"])
+def test_a_coding_needs_no_call_and_a_column_may_have_its_name(coding, tmp_path):
+    frame, called = FRAME.rename(columns={"k": coding}), nf.linear(f"y ~ C(site, {coding}()) + C(k)", FRAME)
+    for option in coding, f"contrasts={coding}":
+        nf.linear(f"y ~ C(site, {option}) + C({coding})", frame).save(tmp_path / "model")
+        loaded = nf.load(tmp_path / "model")
+        assert_allclose([*loaded.coef, *loaded.predict(frame)], [*called.coef, *called.fitted])
+
+
+def test_backticks_tell_a_column_from_a_function_of_its_name():
+    frame = FRAME.rename(columns={"site": "Treatment"})
+    with pytest.raises(ValueError, match="write the column as `Treatment`"):
+        nf.linear("y ~ C(Treatment, Treatment('north'))", frame)
+    assert nf.linear("y ~ C(`Treatment`, Treatment('north'))", frame).terms[1].endswith("[T.east]")

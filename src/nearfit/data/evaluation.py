@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import datetime as dt
 import functools
 import inspect
 import itertools
@@ -14,9 +15,11 @@ import pandas as pd
 from formulaic import ModelSpec, SimpleFormula
 from formulaic.parser import types
 from formulaic.transforms import TRANSFORMS
-from formulaic.utils.layered_mapping import LayeredMapping
+from formulaic.transforms.contrasts import TreatmentContrasts
+from formulaic.utils.sentinels import UNSET
 from formulaic.utils.stateful_transforms import stateful_eval
 
+from nearfit.data.expressions import code_of, values_in
 from nearfit.data.terms import MOST_TERMS, Factor, Terms, plain_words, too_many_terms
 
 MOST_KNOTS, _MOST_DEGREE = 1000, 100
@@ -30,8 +33,48 @@ def _truth(values: Any) -> Any:
     return values == 1
 
 
+def _holds_numbers(values: Any) -> bool:
+    return isinstance(values, int | float) or getattr(getattr(values, "dtype", None), "kind", "O") in "biuf"
+
+
+def _holds_text(values: Any) -> bool:
+    """Or times, which no number equals either."""
+    if isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
+        return bool(values.dtype.categories.inferred_type == "string")
+    return isinstance(values, str | dt.date | dt.timedelta | np.datetime64 | np.timedelta64)
+
+
+def _comparison(name: str) -> Callable[..., Any]:
+    """Its result is a plain series, on whose logic `_truth` rests."""
+    return lambda column, other: getattr(pd.Series(column), name)(column._comparable(other))
+
+
 class _Numbers(pd.Series):  # type: ignore[misc]
     """As in R, true and false count as 1 and 0 in a sum, and still serve in logic."""
+
+    _days_of: Callable[[Any], float] | None = None  # of a date, if this is a column of dates
+
+    @property
+    def _constructor(self) -> type["_Numbers"]:
+        return _Numbers
+
+    def _comparable(self, other: Any) -> Any:
+        """pandas would say that text differs from every number, and so from every date, which is a number here."""
+        if self._days_of and isinstance(other, str | dt.date | np.datetime64):
+            return self._days_of(other)
+        if (_holds_numbers(self) and _holds_text(other)) or (_holds_text(self) and _holds_numbers(other)):
+            raise ValueError(
+                "it compares numbers with text or a time; put quotes around text but not around a number, give a "
+                "duration in days, and compare a date only with a column of dates as it is"
+            )
+        return other
+
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = (
+        _comparison(f"__{name}__") for name in ("eq", "ne", "lt", "le", "gt", "ge")
+    )
+
+    def isin(self, values: Any) -> Any:
+        return super().isin([*map(self._comparable, values)] if _holds_numbers(self) else values)
 
     def __invert__(self) -> Any:
         return ~_truth(self)
@@ -68,7 +111,15 @@ def _bounded(name: str, **limits: int) -> Callable[..., Any]:
     return bounded
 
 
+class _Treatment(TreatmentContrasts):  # type: ignore[misc]
+    """A class, as the other codings are. formulaic's own is a function, which C does not take without a call."""
+
+    def __init__(self, reference: Any = UNSET) -> None:
+        super().__init__(base=reference)
+
+
 _FUNCTIONS = {
+    "Treatment": _Treatment,
     "exp10": lambda x: 10.0**x,  # formulaic's own gives x**10
     **{name: _bounded(name, df=MOST_KNOTS, knots=MOST_KNOTS, degree=_MOST_DEGREE) for name in ("bs", "cr", "cc", "cs")},
     **{name: _bounded(name, levels=MOST_TERMS) for name in ("C", "hashed")},
@@ -77,33 +128,54 @@ _FUNCTIONS = {
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
+def _explained(what: str = "the formula") -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):
             yield
     except Exception as problem:  # the user's expression may raise anything
         hint = "; write a power as x**2" * ("xor" in str(problem))
-        raise ValueError(f"cannot evaluate the formula: {plain_words(problem)}{hint}") from None
+        raise ValueError(f"cannot evaluate {what}: {plain_words(problem)}{hint}") from None
+
+
+def _for_formulaic(factor: Factor) -> Any:
+    """It only looks up values, under their text as written. The tab keeps the constant 1 apart from a column `1`."""
+    if factor.kind == "literal":
+        return types.Factor("\t" + factor.text, eval_method="literal")
+    return types.Factor(factor.text, eval_method="lookup")
 
 
 class Evaluation(NamedTuple):
-    """Of formulas on the rows of a frame. The other members are those of `Formula`, and are empty before a fit."""
+    """Of formulas on the rows of a frame. The last three members are those of `Formula`, and are empty before a fit."""
 
     frame: Frame
+    days_of: Mapping[str, Callable[[Any], float]]  # for each column of dates, the value that a date would have in it
     context: Mapping[str, Any]
     states: Mapping[str, Any] = {}
     levels: Mapping[str, list[Any]] = {}
 
-    def _value(self, text: str) -> Any:
-        if text in self.frame:
-            return self.frame[text]
-        names = LayeredMapping(LayeredMapping(self.frame, name="data"), _FUNCTIONS, self.context, TRANSFORMS)
-        with _explained():
-            return stateful_eval(text, names, {}, copy.deepcopy(dict(self.states)), None)
+    def _named(self, name: str) -> Any:
+        if name not in self.frame:
+            return self.context[name]
+        column = self.frame[name]
+        column._days_of = self.days_of.get(name)
+        return column
 
-    def values(self, text: str) -> np.ndarray:
-        """Of a factor."""
-        return np.asarray(getattr(found := self._value(text), "__wrapped__", found))
+    def _value(self, factor: Factor, states: dict[str, Any]) -> Any:
+        """Transforms add what they learn to the `states`. No other place runs a formula's code."""
+        with _explained(f"{factor.text[:80]} in the formula"):
+            if factor.kind == "lookup":
+                return self._named(factor.text)
+            values = {each: self._named(name) for each, name in values_in(factor.text, self.frame).items()}
+            return stateful_eval(
+                code_of(factor.text), {**TRANSFORMS, **self.context, **_FUNCTIONS, **values}, {}, states, None
+            )
+
+    def _own_states(self) -> dict[str, Any]:
+        return copy.deepcopy(dict(self.states))
+
+    def values(self, expression: str) -> np.ndarray:
+        found = self._value(Factor(expression, "python"), self._own_states())
+        return np.asarray(getattr(found, "__wrapped__", found))
 
     def _width(self, factor: Factor, texts: set[str]) -> tuple[int, bool]:
         """The number of its columns or levels, and whether it is categorical."""
@@ -111,7 +183,7 @@ class Evaluation(NamedTuple):
             return len(self.levels[factor.text]), True
         if not any(name in texts or name in _FUNCTIONS for name in factor.names):
             return 1, False
-        found = self._value(factor.text)
+        found = self._value(factor, self._own_states())
         values, metadata = getattr(found, "__wrapped__", found), getattr(found, "__formulaic_metadata__", None)
         if not (metadata.kind.value == "categorical" if metadata else getattr(values, "dtype", None) == "category"):
             return len(values) if isinstance(values, dict) else math.prod(np.shape(values)[1:]), False
@@ -146,21 +218,21 @@ class Evaluation(NamedTuple):
     def matrix(self, terms: Terms) -> Any:
         """[row, column], with the `model_spec` that holds the columns' names and what was learnt from the rows."""
         self._check_size(terms)
-        formula = SimpleFormula(
-            [types.Term([types.Factor(text, eval_method=kind) for text, kind in term]) for term in terms]
-        )
+        states, factors = self._own_states(), dict.fromkeys(itertools.chain(*terms))
+        values = {factor.text: self._value(factor, states) for factor in factors if factor.kind != "literal"}
+        formula = SimpleFormula([types.Term(map(_for_formulaic, term)) for term in terms])
         spec = ModelSpec(
             formula,
             materializer="pandas",
             output="numpy",
             na_action="ignore",
-            transform_state=copy.deepcopy(self.states),
+            transform_state=states,
             encoder_state={
                 text: (types.Factor.Kind.CATEGORICAL, {"categories": list(each)}) for text, each in self.levels.items()
             },
         )
         with _explained():
-            return spec.get_model_matrix(self.frame, context={**self.context, **_FUNCTIONS})
+            return spec.get_model_matrix(pd.DataFrame(index=self.frame.index), context=values)
 
     def of_rows(self, rows: np.ndarray) -> "Evaluation":
         return self._replace(frame=Frame(self.frame[rows].reset_index(drop=True)))

@@ -3,7 +3,9 @@
 What a formula learns from the fitted rows is kept as plain data, for new rows and files.
 """
 
+import contextlib
 import functools
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,8 +14,8 @@ import numpy as np
 
 from nearfit.data.arrays import Floats, Mask
 from nearfit.data.axis import Axis, unseen_level
-from nearfit.data.columns import Column
-from nearfit.data.copying import limits_of
+from nearfit.data.columns import Column, read_column
+from nearfit.data.copying import check_sizes, incomplete_rows, limits_of, with_limits
 from nearfit.data.expressions import check_listed, is_category_of
 from nearfit.data.sample import Sample
 from nearfit.data.scale import subsample
@@ -77,28 +79,61 @@ def _first_date(axes: Sequence[Axis]) -> tuple[int, int]:
     return min(((axis.origin, axis.nanoseconds) for axis in axes if axis.kind == "dates"), default=(0, 0))
 
 
+def _zero(axis: Axis, axes: Sequence[Axis]) -> float:
+    """The coordinate that is 0 in a formula. Dates count days from the first of them all."""
+    if axis.kind != "dates":
+        return axis.zero
+    seconds, nanoseconds = _first_date(axes)
+    return (seconds - axis.origin + (nanoseconds - axis.nanoseconds) / 1e9) / 86_400
+
+
 def _on_rows(axes: Sequence[Axis], points: Floats, coded: Collection[str], *known: Any) -> "Evaluation":
-    """Dates count days from the first of them all. Integers that are `coded` categories keep every digit."""
+    """Integers that are `coded` categories keep every digit."""
     import pandas as pd
 
     from nearfit.data.evaluation import Evaluation, Frame
 
-    first = _first_date(axes)
-
     def column(axis: Axis, values: Floats) -> Any:
         if axis.kind == "text":
             return pd.Categorical.from_codes(values.astype(np.intp), list(axis.labels))
-        if axis.kind == "dates":
-            return values + (axis.origin - first[0] + (axis.nanoseconds - first[1]) / 1e9) / 86_400
-        return values.astype(np.int64) + axis.origin if axis.origin and axis.name in coded else values - axis.zero
+        if axis.kind == "numbers" and axis.origin and axis.name in coded:
+            return values.astype(np.int64) + axis.origin
+        return values - _zero(axis, axes)
 
+    def days_of(axis: Axis, date: Any) -> float:
+        """By the same steps as the column's own, so that equal dates give equal numbers."""
+        try:
+            return float(column(axis, axis.coordinates(read_column([date], axis.name)))[0])
+        except ValueError:
+            raise ValueError(f"{axis.name} holds dates, and {date!r} is not one; write it as '2024-01-31'") from None
+
+    dates = {axis.name: functools.partial(days_of, axis) for axis in axes if axis.kind == "dates"}
     columns = {axis.name: column(axis, values) for axis, values in zip(axes, points, strict=True)}
-    return Evaluation(Frame(columns), *known)
+    return Evaluation(Frame(columns), dates, *known)
+
+
+def _shown(factor: str, levels: Sequence[Any], axes: Sequence[Axis]) -> Sequence[Any]:
+    """Levels that count days as the dates or durations that they are, unless some would then look alike."""
+    for axis in axes:
+        if axis.is_time and is_category_of(factor, axis.name):
+            spelt = axis.spelt(np.array(levels, np.float64) + _zero(axis, axes))
+            return spelt if len(set(spelt)) == len(spelt) else levels
+    return levels
 
 
 def _tidy(name: str) -> str:
     """Whole numbers went in as floats."""
     return name.replace(".0]", "]")
+
+
+def _term_names(names: Sequence[str], levels: Mapping[str, list[Any]], axes: Sequence[Axis]) -> tuple[str, ...]:
+    """From formulaic's, in which a level follows its factor in square brackets."""
+    for factor, each in levels.items():
+        if (shown := _shown(factor, each, axes)) is not each:
+            spelt: dict[str, str] = dict(zip(map(str, each), shown, strict=True))
+            pattern = re.compile(rf"({re.escape(factor)}\[(?:[A-Z]\.)?)([^]]*)")
+            names = ["".join(spelt.get(part, part) for part in pattern.split(name)) for name in names]
+    return tuple(map(_tidy, names))
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +153,16 @@ class Formula:
                 values = rows.values(text)
                 unseen |= (new := ~np.isin(values, np.array(levels, values.dtype)))
                 if strict and new.any():
-                    raise unseen_level(text, values[new].tolist()[0], levels)
+                    level, *seen = _shown(text, [values[new].tolist()[0], *levels], self.source.axes)
+                    raise unseen_level(text, level, seen)
         return unseen
+
+    def levels_of(self, axis: Axis) -> list[Any] | None:
+        """Of a column that is not text, if it is categorical. Those of dates count days from its own first."""
+        levels = next((levels for text, levels in self.levels.items() if is_category_of(text, axis.name)), None)
+        if levels is None or axis.kind != "dates":
+            return levels
+        return [level + _zero(axis, self.source.axes) for level in levels]
 
     def predictors(self, points: Floats, strict: bool = True) -> Floats:
         """From the source's coordinates to the model's. Unless `strict`, an unseen level is missing, not an error."""
@@ -132,7 +175,8 @@ class Formula:
             known[known], rows = ~unseen, rows.of_rows(~unseen)
         if known.any():
             matrix = rows.matrix(self.parsed.terms)
-            if (names := tuple(map(_tidy, matrix.model_spec.column_names))[self.parsed.has_intercept :]) != self.names:
+            names = _term_names(matrix.model_spec.column_names, self.levels, self.source.axes)
+            if names[self.parsed.has_intercept :] != self.names:
                 raise ValueError(
                     f"the formula gives the terms {listed(names)}, but was fitted with {listed(self.names)}"
                 )
@@ -147,19 +191,36 @@ def _check_finite(name: str, values: Floats, rows: np.ndarray | None) -> None:
         raise ValueError(f"{name} is infinite or undefined in {count(wrong.size, 'row')}, the first at index {first}")
 
 
-def response_of(parsed: Parsed, columns: list[Column], context: Mapping[str, Any]) -> Column:
-    """`columns` are those that it names."""
-    if parsed.response.kind == "lookup":
-        return columns[0]
-    axes = [Axis.of(column) for column in columns]
-    points = np.array([axis.coordinates(column) for axis, column in zip(axes, columns, strict=True)])
-    rows, values = np.flatnonzero(np.isfinite(points).all(axis=0)), np.full(points.shape[1], np.nan)
-    matrix = np.asarray(_on_rows(axes, points[:, rows], (), context).matrix(((parsed.response,),)))
-    if matrix.shape[1] != 1:
-        raise ValueError(f"the response {parsed.response.text} must be one column of numbers")
-    values[rows] = matrix[:, 0]
-    _check_finite(parsed.response.text, values[rows], rows)
-    return Column(parsed.response.text, values)
+def pending_response(parsed: Parsed, columns: list[Column]) -> Column:
+    """Stands for one that `with_response` will compute from these columns. It is NaN where they are missing, or 0."""
+    check_sizes(columns, 0)
+    is_known = np.isfinite([Axis.of(column).coordinates(column) for column in columns]).all(axis=0)
+    return Column(parsed.response.text, np.where(is_known, 0.0, np.nan))
+
+
+def with_response(parsed: Parsed, sample: Sample, columns: Sequence[Column], context: Mapping[str, Any]) -> Sample:
+    """The sample with its y computed from `columns`, which have every input row. Only those that count have a say."""
+    if not sample.rows:
+        return replace(sample, idle_y=np.full(sample.idle_rows, np.nan))
+    name, places = parsed.response.text, np.arange(sample.size) if sample.places is None else sample.places
+    axes = [Axis.of(column.part(places[: sample.rows])) for column in columns]
+    points = np.array([axis.coordinates(column)[places] for axis, column in zip(axes, columns, strict=True)])
+
+    def evaluated(points: Floats, states: Mapping[str, Any]) -> tuple[Floats, Mapping[str, Any]]:
+        matrix = _on_rows(axes, points, (), context, states).matrix(((parsed.response,),))
+        if matrix.shape[1] != 1:
+            raise ValueError(f"the response {name} must be one column of numbers")
+        return np.array(np.asarray(matrix)[:, 0], np.float64), matrix.model_spec.transform_state
+
+    (y, states), idle_y = evaluated(points[:, : sample.rows], {}), np.full(sample.idle_rows, np.nan)
+    _check_finite(name, y, places)
+    incomplete_rows([with_limits(Column(name, y))], "raise")  # refuses values too large to sum
+    if idle_y.size:
+        with contextlib.suppress(ValueError):  # rows that take no part must not be fatal
+            again, idle = np.split(evaluated(points, states)[0], [sample.rows])
+            if np.allclose(again, y, rtol=1e-9, atol=0):  # or else it depends on other rows, as y - y.mean() does
+                idle_y = np.where(np.isfinite(idle), idle, np.nan)
+    return replace(sample, y=y, idle_y=idle_y)
 
 
 def _with_seen_labels(source: Sample) -> Sample:
@@ -208,31 +269,29 @@ def expanded(parsed: Parsed, source: Sample, context: Mapping[str, Any], by_rows
     rows = _on_rows(source.axes, source.x, parsed.coded, context)
     matrix = rows.matrix(parsed.terms)
     spec, skip = matrix.model_spec, int(parsed.has_intercept)
-    names = tuple(map(_tidy, spec.column_names))[skip:]
-    if not names:
-        raise ValueError(f"the formula {parsed.text!r} has no term that varies")
-    x = np.array(np.asarray(matrix).T[skip:], np.float64, order="F" if by_rows else "C")
-    for name, values in zip(names, x, strict=True):
-        _check_finite(name, values, source.places)
     levels = {
         text: np.array(state["categories"], object).tolist()
         for text, (_, state) in spec.encoder_state.items()
         if "categories" in state
     }
-    spelt = "\n".join(names)
+    names = _term_names(spec.column_names, levels, source.axes)[skip:]
+    if not names:
+        raise ValueError(f"the formula {parsed.text!r} has no term that varies")
+    x = np.array(np.asarray(matrix).T[skip:], np.float64, order="F" if by_rows else "C")
+    for name, values in zip(names, x, strict=True):
+        _check_finite(name, values, source.places)
+    spelt, shown = "\n".join(names), {text: _shown(text, each, source.axes) for text, each in levels.items()}
     references = {
         text: unlisted[0]
-        for text, each in levels.items()
-        if len(unlisted := [level for level in each if _tidy(f"{text}[T.{level}]") not in spelt]) == 1
+        for text in levels
+        if len(unlisted := [level for level in shown[text] if _tidy(f"{text}[T.{level}]") not in spelt]) == 1
     }
     formula = Formula(parsed, source, context, spec.transform_state, levels, references, names)
     _check_fitted_rows(formula, rows._replace(states=formula.states), x)
     # A date or a duration that is a term by itself keeps its kind.
     origins = {"dates": _first_date(source.axes), "durations": (0, 0)}
     kept = {
-        axis.name: Axis(axis.name, axis.kind, *origins[axis.kind], axis.zone)
-        for axis in source.axes
-        if axis.kind in origins
+        axis.name: Axis(axis.name, axis.kind, *origins[axis.kind], axis.zone) for axis in source.axes if axis.is_time
     }
     try:
         idle = formula.predictors(source.idle_x, strict=False)
