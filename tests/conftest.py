@@ -28,7 +28,8 @@ def run(monkeypatch, capfd, tmp_path):
             main()
         out, err = capfd.readouterr()
         assert (stop.value.code or 0) == status, err
-        return out, err
+        # Which test is the first to need a kernel depends on the cache, and on the order of the tests.
+        return out, "".join(each for each in err.splitlines(keepends=True) if "compiling for this" not in each)
 
     return run
 

@@ -430,3 +430,28 @@ def test_backticks_tell_a_column_from_a_function_of_its_name():
     with pytest.raises(ValueError, match="write the column as `Treatment`"):
         nf.linear("y ~ C(Treatment, Treatment('north'))", frame)
     assert nf.linear("y ~ C(`Treatment`, Treatment('north'))", frame).terms[1].endswith("[T.east]")
+
+
+@pytest.mark.parametrize(
+    ("term", "expected"),
+    [
+        ("I((x > 1) + (x > 2))", "(x > 1) * 1 + (x > 2) * 1"),
+        ("I((x > 1) - (k == 1))", "(x > 1) * 1 - (k == 1) * 1"),
+        ("I(-(x > 1))", "(x > 1) * -1"),
+        ("I(((x > 1) & (x < 2)) + ~(k == 1))", "(1 < x < 2) * 1 + (k != 1) * 1"),
+        ("I((center(x) > 0) + (site == 'west'))", "(x > x.mean()) * 1 + (site == 'west') * 1"),
+    ],
+)
+def test_comparisons_count_as_numbers_in_a_sum(term, expected, tmp_path):
+    nf.linear(f"y ~ {term}", FRAME).save(tmp_path / "model")
+    plain = nf.linear(FRAME.eval(expected, engine="python"), FRAME.y)
+    assert_allclose((fit := nf.load(tmp_path / "model")).coef, plain.coef)
+    assert_allclose(fit.predict(FRAME), plain.fitted)
+
+
+def test_derived_labels_do_not_pass_for_the_column_whose_name_they_keep():
+    fits = nf.linear("y ~ x", FRAME, by=2 - FRAME.k)
+    with pytest.raises(ValueError, match="no column 'k_group'"):
+        fits.predict(FRAME)
+    assert_allclose(fits.predict(FRAME.assign(k_group=2 - FRAME.k)), fits.fitted)
+    assert nf.linear("y ~ x", FRAME, by=FRAME.k).by == ("k",)

@@ -222,3 +222,14 @@ def test_a_model_of_numbers_reads_no_dates(run):
 def test_durations_as_levels_are_in_order(run):
     TABLE.assign(g=pd.to_timedelta([5, 1], "D").repeat(24)).to_parquet("in.parquet")
     assert "C(g)[T.120:00:00]" in run("linear in.parquet --formula y~C(g)")[0]
+
+
+@pytest.mark.parametrize("levels", [pd.to_timedelta([6, 12, 48], "h"), pd.date_range("2024-03-01", periods=3)])
+def test_a_grid_runs_over_the_levels_of_times(run, levels):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"t": levels.repeat(10), "x": random.normal(size=30), "y": random.normal(size=30)})
+    frame.to_parquet("times.parquet")
+    run("linear times.parquet --formula y~C(t)+t:x --grid 2 --out grid.parquet")
+    grid = pd.read_parquet("grid.parquet")
+    assert len(grid) == 6
+    assert_allclose(grid.fit, nf.linear("y ~ C(t) + t:x", frame).predict(grid))

@@ -35,11 +35,12 @@ def _steps(axis: Axis, low: float, high: float, size: int) -> np.ndarray:
 
 
 def _lines(sample: Sample, size: int) -> list[np.ndarray]:
-    source = sample.source
-    return [
-        _steps(axis, *limits, size) if (levels := sample.levels_of(axis)) is None else np.array(levels)
-        for axis, limits in zip(source.axes, source.limits, strict=True)
-    ]
+    def line(axis: Axis, limits: tuple[float, float]) -> np.ndarray:
+        if (levels := sample.levels_of(axis)) is None:
+            return _steps(axis, *limits, size)
+        return axis.values(np.array(levels) + axis.zero) if axis.is_time else np.array(levels)
+
+    return [*map(line, sample.source.axes, sample.source.limits)]
 
 
 def grid(fitted: Fit | Groups, size: int) -> list[Column]:

@@ -50,7 +50,7 @@ def _comparison(name: str) -> Callable[..., Any]:
 
 
 class _Numbers(pd.Series):  # type: ignore[misc]
-    """As in R, true and false count as 1 and 0 in a sum, and still serve in logic."""
+    """A column. Its truths are held as 1 and 0, and still serve in logic."""
 
     _days_of: Callable[[Any], float] | None = None  # of a date, if this is a column of dates
 

@@ -21,6 +21,7 @@ _NUMPY = """abs sign sqrt cbrt square power exp exp2 expm1 log log2 log10 log1p 
     sinh cosh tanh arcsinh hypot radians degrees floor ceil round minimum maximum clip where"""
 _ARITHMETIC = frozenset({"log", "log2", "log10", "exp", "exp2", "exp10"} | {f"np.{name}" for name in _NUMPY.split()})
 _CONSTANTS = "np.pi", "np.e"
+_LOGIC = ast.Compare, ast.Invert, ast.BitAnd, ast.BitOr, ast.BitXor
 _STRING = r""" "(?:[^"\\]|\\.)*+"? | '(?:[^'\\]|\\.)*+'? """  # even one left open, or the search would be quadratic
 _IN_BACKTICKS = re.compile(rf"({_STRING}) | `([^`]*)`", re.VERBOSE)
 _IN_Q = re.compile(rf"({_STRING}) | (?<![\w.]) Q\( ({_STRING}) \)", re.VERBOSE)
@@ -65,6 +66,33 @@ def with_backticks(text: str) -> str:
     return _ALIAS.sub(lambda match: f"`{name_of(match[0])}`", text)
 
 
+def _summands(node: ast.AST) -> tuple[str, ...]:
+    match node:
+        case ast.BinOp(op=ast.Add() | ast.Sub()):
+            return "left", "right"
+        case ast.UnaryOp(ast.USub()):
+            return ("operand",)
+    return ()
+
+
+def _may_be_truth(node: ast.AST) -> bool:
+    return not _summands(node) and any(
+        isinstance(each, _LOGIC) or getattr(each, "attr", None) in ("isin", "between") for each in ast.walk(node)
+    )
+
+
+def _with_truths_counted(code: str) -> str:
+    """As in R, (a > 0) + (b > 0) may be 2. To NumPy that sum means "or", and to pandas a minus means "not"."""
+    tree = _tree(code)
+    truths = [(node, side) for node in ast.walk(tree) for side in _summands(node) if _may_be_truth(getattr(node, side))]
+    for node, side in truths:
+        setattr(node, side, ast.BinOp(ast.Constant(1), ast.Mult(), getattr(node, side)))
+    try:
+        return ast.unparse(tree) if truths else code
+    except RecursionError:
+        raise too_deep() from None
+
+
 @functools.lru_cache(maxsize=256)
 def code_of(expression: str) -> str:
     """What is checked and run. Q("a name") is the same as `a name`.
@@ -72,7 +100,7 @@ def code_of(expression: str) -> str:
     Not even its strings hold a backtick, which formulaic might take for the start of a name, and rewrite.
     """
     code = _IN_Q.sub(lambda match: match[1] or _alias(ast.literal_eval(_tree(match[2]))), with_aliases(expression))
-    return code.replace("`", r"\x60").strip()
+    return _with_truths_counted(code).replace("`", r"\x60").strip()
 
 
 @functools.lru_cache(maxsize=256)

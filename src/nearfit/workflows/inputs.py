@@ -60,6 +60,18 @@ def keys_named(by: Any) -> list[str] | None:
     return list(by) if are_names and by else None
 
 
+def _named_apart(key: Column, table: Mapping[str, Any]) -> Column:
+    """New rows are grouped by name, so labels such as 4 - k must not pass for the column whose name they keep."""
+
+    def labels(column: Column) -> np.ndarray:
+        values = column.values if column.labels is None else column.labels[column.values]
+        return np.asarray(values[(values == values) & (True if column.absent is None else ~column.absent)])
+
+    if key.name not in table or np.array_equal(labels(key), labels(pick(table, [key.name], "always")[0])):
+        return key
+    return key._replace(name=f"{key.name}_group")
+
+
 class Terms(NamedTuple):
     """A formula, as it is meant for a table with certain columns."""
 
@@ -134,8 +146,10 @@ class Inputs(Given):
     def of_table(cls, terms: Terms, table: Mapping[str, Any], weights: Any, missing: Missing, by: Any) -> "Inputs":
         if isinstance(weights, str):
             weights = pick(table, [weights], "never")[0]
-        if by is not None:
-            by = pick(table, names, "always") if (names := keys_named(by)) else read_columns(by, "group", "always")
+        if names := keys_named(by):
+            by = pick(table, names, "always")
+        elif by is not None:
+            by = [_named_apart(key, table) for key in read_columns(by, "group", "always")]
         responses, x = terms.responses(table), terms.predictors(table)
         if terms.parsed.response.kind == "lookup":
             return cls(x, responses[0], weights, missing, by, terms)
