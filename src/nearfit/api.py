@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from nearfit.core.partitions import is_lazy
 from nearfit.data.copying import Missing
-from nearfit.local import dispatch, models
+from nearfit.local import dispatch
 from nearfit.local.loess.model import LoessFit
 from nearfit.local.models import LowessFit, LwrFit
 from nearfit.parametric import least_squares
@@ -100,7 +100,7 @@ def lowess(
         by: Each row's group, or with a formula its column. The result is then `Groups`, with a fit for each.
     """
     inputs = _inputs("lowess", x, y, weights, missing, by)
-    return inputs.fit(lambda sample: models.lowess(sample, span, robust, delta))
+    return inputs.fit(lambda sample: dispatch.lowess(sample, span, robust, delta))
 
 
 def loess(

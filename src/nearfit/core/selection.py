@@ -61,7 +61,7 @@ def _choose(scores: list[Score], lean: float, simplest: int) -> int:
     """
     _, validation, trace, noise = np.array(scores).T
     charged = validation + lean * noise[np.argmin(validation)] * trace
-    return int(np.flatnonzero(charged <= charged.min() * (1 + 1e-12))[simplest])
+    return int(np.flatnonzero(charged <= charged.min() + 1e-12 * abs(charged.min()))[simplest])
 
 
 def beside(candidates: list[float], chosen: float) -> list[float]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from nearfit.core.families import Family, left_out_eta, saturated, terms_at
 from nearfit.core.fit import read_only
-from nearfit.core.frequencies import share_left_out
+from nearfit.core.frequencies import in_single_trials, needs_single_trials, one_trial, share_left_out
 from nearfit.core.lazy import lazy
 from nearfit.core.newton import ACCEPTED, BEST, STEP, start_search
 from nearfit.core.progress import stepping
@@ -209,7 +209,8 @@ class _Problem:
 
     def choose_ridge(self, firth: bool) -> Selection:
         """By the deviance of each row, one Newton step towards the fit without it (Rad and Maleki, 2020)."""
-        scores, share = {}, share_left_out(self.sample)
+        scores, share = {}, share_left_out(self.sample, are_counts=True)
+        noise = one_trial(self.sample.pilot.weights) / self.factor.weight
         thetas: dict[float, Floats] = {}
 
         def score(ridge: float) -> Score:
@@ -222,7 +223,7 @@ class _Problem:
             sums = self.sample.total(
                 partial(_deviances, self.factor.basis, thetas[ridge], likelihood.whitener(found.sums), share)
             )
-            return Score(sums[0] / self.factor.weight, sums[1] / self.factor.weight, sums[2], 1 / self.factor.weight)
+            return Score(sums[0] / self.factor.weight, sums[1] / self.factor.weight, sums[2], noise)
 
         rungs = ridge_ladder(self.factor.weight * self.null.share * (1 - self.null.share), self.sample.rows, 1)[2:]
         for ridge in stepping("choosing the ridge", rungs[::-1]):
@@ -289,7 +290,11 @@ def fit_logistic(sample: Sample, intercept: Any, ridge: Any, firth: Any, colline
     )
     factor = factorise(basis, sample.with_y(lambda y: y - null.share))
     problem = _Problem(sample, determined(factor, sample, ridge != 0, 0 if may_drop(collinear) else math.inf), null)
-    selection = problem.choose_ridge(firth) if ridge is None else None
+    selection = None
+    if ridge is None:
+        # The factor and the null model depend on the likelihood alone, and so suit any form of the sample.
+        recast = in_single_trials(sample) if needs_single_trials(sample) else sample
+        selection = replace(problem, sample=recast).choose_ridge(firth)
     ridge = selection.chosen if selection else ridge
     likelihood = problem.likelihood(ridge, firth)
     try:

@@ -8,6 +8,7 @@ import numpy as np
 
 from nearfit.core.families import Family, terms_at
 from nearfit.core.fit import Interval, Summary, read_only
+from nearfit.core.frequencies import for_validation
 from nearfit.core.intake import read
 from nearfit.core.lazy import fields_only, lazy
 from nearfit.core.partitions import is_lazy
@@ -50,10 +51,12 @@ def _limits(sample: Sample) -> tuple[float, float]:
 
 def _curve(sample: Sample) -> LikelihoodFit:
     """The log-odds stretch the ends, where windows need many neighbours, or their noise would set the bandwidth."""
-    start = lwr(sample, 1.0, 1, "gaussian", None, Family.BINOMIAL)
+    start = lwr(for_validation(sample), 1.0, 1, "gaussian", None, Family.BINOMIAL)
     distinct = start._counts.z.size
     best = with_automatic_tau(start, int(min(distinct / 20, 3.5 * math.sqrt(distinct))))
-    return replace(best, tau=_UNDERSMOOTHING * best.tau)
+    if start.sample is not sample:
+        start = lwr(sample, 1.0, 1, "gaussian", None, Family.BINOMIAL)
+    return replace(start, tau=_UNDERSMOOTHING * best.tau, neighbors=best.neighbors, selection=best.selection)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

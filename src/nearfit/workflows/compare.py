@@ -2,14 +2,14 @@
 
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from nearfit.core.families import Family, left_out_eta, link, saturated, terms_at
 from nearfit.core.fit import Fit
-from nearfit.core.frequencies import share_left_out
+from nearfit.core.frequencies import in_single_trials, needs_single_trials, share_left_out
 from nearfit.core.progress import stepping
 from nearfit.core.table import Table
 from nearfit.core.validation import block_length, describe_folds, folds
@@ -63,12 +63,9 @@ class Loss:
         return np.asarray(losses if sample.weights is None else losses * (sample.weights / sample.weights.mean()))
 
 
-def _left_out(fit: Fit) -> Floats | None:
-    """Each row's fit without that row, where the leverages give it."""
-    if (leverages := fit._leverages) is None:
-        return None
-    leverages = leverages * (1.0 if fit._family == Family.GAUSSIAN else share_left_out(fit.sample))
-    if leverages.max() > _MOST_LEVERAGE:
+def _left_out(fit: Fit, share: Floats | float) -> Floats | None:
+    """Each row's fit without that share of the row, where the leverages give it."""
+    if fit._leverages is None or (leverages := share * fit._leverages).max() > _MOST_LEVERAGE:
         return None
     y, eta = fit.sample.y, link(fit._family, fit.sample.counted(fit.fitted))
     return terms_at(fit._family, left_out_eta(eta, y, terms_at(fit._family, eta), leverages)).mean
@@ -92,17 +89,26 @@ def _cross_validated(fit: Fit, parts: list[Indices]) -> Floats:
     return predicted
 
 
-def _validate(fits: Sequence[Fit]) -> tuple[list[Floats], str]:
+def _validate(fits: Sequence[Fit], share: Floats | float) -> tuple[list[Floats], str]:
     """A local fit is the better judge of serial correlation, as a global one may take a missed pattern for it."""
     on_a_line = [fit for fit in fits if len(fit.sample.axes) == 1 and hasattr(fit, "serial_correlation")]
     judge: Any = min(on_a_line, key=lambda fit: (not isinstance(fit, LocalFit), fit.selection is None), default=None)
     length = block_length(judge.serial_correlation, judge.sample.y.size) if judge else 1
-    if length == 1 and len(found := [each for each in map(_left_out, fits) if each is not None]) == len(fits):
+    if length == 1 and len(found := [each for fit in fits if (each := _left_out(fit, share)) is not None]) == len(fits):
         return found, "leaving out one row"
     parts = folds((judge or fits[0]).sample, length)
     if len(parts) < 2:
         raise ValueError("there are too few rows to leave any out for validation")
     return [_cross_validated(fit, parts) for fit in fits], describe_folds(length)
+
+
+def _for_validation(fits: Sequence[Fit]) -> tuple[Sequence[Fit], Floats | float]:
+    """The fits to rows that can be left out, and what share of each row to leave out. It is the same for all."""
+    joint = replace(fits[0].sample, x=np.vstack([fit.sample.x for fit in fits]))
+    are_counts = any(fit._family != Family.GAUSSIAN for fit in fits)
+    if are_counts and needs_single_trials(joint):
+        return [fit._refitted(in_single_trials(fit.sample)) for fit in fits], 1.0
+    return fits, share_left_out(joint, are_counts)
 
 
 def label(fit: Fit) -> str:
@@ -161,10 +167,10 @@ def compare(*fits: Fit) -> Comparison:
     if not fits or not all(isinstance(fit, Fit) for fit in fits):
         raise ValueError("compare takes one or more fits, as in compare(first, second) or compare(*fits)")
     check_same_data(fits, "compare")
-    loss, sample = Loss.common_to(fits), fits[0].sample
     with collected_warnings():  # each fit has had its own
-        predictions, method = _validate(fits)
-        training = np.array([loss.by_row(sample, fit.sample.counted(fit.fitted)).mean() for fit in fits])
+        judged, share = _for_validation(fits)
+        loss, sample, (predictions, method) = Loss.common_to(fits), judged[0].sample, _validate(judged, share)
+        training = np.array([loss.by_row(sample, fit.sample.counted(fit.fitted)).mean() for fit in judged])
     losses = [loss.by_row(sample, predicted) for predicted in predictions]
     sizes = np.array([getattr(fit, "trace", len(fit.sample.axes) + 1.0) for fit in fits])
     validation, rounding = np.array([each.mean() for each in losses]), float(np.square(1e-12 * np.ptp(sample.y)))

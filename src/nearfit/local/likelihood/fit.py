@@ -8,7 +8,7 @@ import numpy as np
 
 from nearfit.core.families import Family, saturated, terms_at
 from nearfit.core.fit import Interval, read_only
-from nearfit.core.frequencies import are_whole
+from nearfit.core.frequencies import are_whole, one_trial
 from nearfit.core.lazy import lazy
 from nearfit.core.pointwise import pointwise
 from nearfit.core.quantiles import critical_value
@@ -47,14 +47,8 @@ class LikelihoodFit(LocalFit):
 
     @lazy
     def _trial(self) -> float:
-        """The weight that counts as one row, to the penalty and to a sandwich.
-
-        Weights that are all below 1 can only be relative. In this unit they add up to Kish's effective number of rows.
-        """
-        weights = self.sample.weights
-        if weights is None or (largest := float(weights.max())) >= 1:
-            return 1.0
-        return largest * float(np.average(weights / largest, weights=weights / largest))
+        """The weight that counts as one row, to the penalty and to a sandwich."""
+        return one_trial(self.sample.weights)
 
     @lazy
     def _sorted(self) -> tuple[Floats, Floats]:

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nearfit.core.families import Family, left_out_eta, saturated, terms_at
-from nearfit.core.frequencies import for_validation
 from nearfit.core.lazy import fields_only
 from nearfit.core.selection import Score, Selection, doublings, halfway, select
 from nearfit.data.arrays import Floats
@@ -142,9 +141,6 @@ def _fields(plain: LocalFit, sample: Sample, family: Family) -> dict[str, Any]:
 
 def lwr(sample: Sample, tau: Any, degree: Any, kernel: Any, neighbors: Any, distribution: Family) -> LwrLikelihoodFit:
     several = len(sample.axes) > 1
-    if is_auto(tau) and several and (recast := for_validation(sample)):
-        best = lwr(recast, tau, degree, kernel, neighbors, distribution)
-        return replace(lwr(sample, best.tau, degree, kernel, best.neighbors, distribution), selection=best.selection)
     # Least squares finds how the bandwidths of several predictors compare. The likelihood then sets their size.
     linear = replace(sample, y=np.log(sample.y + 0.5)) if distribution == Family.POISSON and is_auto(tau) else sample
     plain = models.lwr(linear, 1.0 if is_auto(tau) and not several else tau, degree, kernel, 0, neighbors)
@@ -182,9 +178,6 @@ def with_automatic_tau(fit: LwrLikelihoodFit, fewest: int = 1) -> LwrLikelihoodF
     """On one predictor. Unless the fit has its own `neighbors`, it gets at least the `fewest`."""
     if (points := fit._counts.z.size) < 2:
         return fit
-    if recast := for_validation(fit.sample):
-        best = with_automatic_tau(fit._refitted(recast), fewest)
-        return replace(fit, selection=best.selection, tau=best.tau, neighbors=best.neighbors)
     # A window needs a few of the rarer class, not just a few rows. Ties may hold those by themselves.
     study, enough = fit._data.study, int(_least_share(fit) * points)
     k = fit.neighbors or max(fewest, enough, 1 if study.mostly_tied else default_neighbors(fit.degree))
@@ -197,9 +190,6 @@ def with_automatic_tau(fit: LwrLikelihoodFit, fewest: int = 1) -> LwrLikelihoodF
 
 def loess(sample: Sample, span: Any, degree: Any, options: tuple[Any, ...], distribution: Family) -> LoessWindows:
     """`options` are the further ones of `fit_loess`."""
-    if is_auto(span) and (recast := for_validation(sample)):
-        best = loess(recast, span, degree, options, distribution)
-        return replace(loess(sample, best.span, degree, options, distribution), selection=best.selection)
     plain = fit_loess(sample, 1.0 if is_auto(span) else span, degree, 0, *options)
     shared = _fields(plain, sample, distribution)
     fit = LoessLikelihoodFit(**{field.name: shared[field.name] for field in fields(LoessLikelihoodFit)})
