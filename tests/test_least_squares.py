@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+import dask.array as da
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -252,6 +253,51 @@ def test_automatic_degree_with_categories():
     fit = nf.polynomial(np.c_[x, np.arange(200) % 2, np.arange(200) == 4], y)
     assert fit.degree == 3
     assert "x[1]^2" in fit.dropped
+
+
+DOSES = np.repeat([0, 1, 3, 10, 30, 100, 300.0], 10)
+
+
+def saturating(x, seed, noise=0.5):
+    return 10 * x / (x + 5) + noise * np.random.default_rng(seed).normal(size=x.size)
+
+
+@pytest.mark.parametrize("noise", [0, 0.5])
+@pytest.mark.parametrize("ridge", [0, 1e-6, "auto"])
+@pytest.mark.parametrize(
+    "x",
+    [DOSES, np.repeat([0, 0.01, 0.1, 1, 10, 100], 6), np.r_[np.linspace(0, 8, 100), np.linspace(100, 108, 100)]],
+    ids=["doses", "dilutions", "clusters"],
+)
+def test_automatic_degree_does_not_swing_out_between_the_rows(x, ridge, noise):
+    for seed in range(10):
+        y = saturating(x, seed, noise)
+        curve = nf.polynomial(x, y, ridge=ridge).predict(np.linspace(0, x.max(), 500))
+        assert np.abs(curve - curve.clip(y.min(), y.max())).max() < 0.5 * np.ptp(y)
+
+
+def test_swings_are_also_ruled_out_on_several_predictors():
+    other = np.random.default_rng(1).uniform(-1, 1, 700)
+    fit = nf.polynomial(np.c_[other, np.tile(DOSES, 10)], saturating(np.tile(DOSES, 10), 0) + other)
+    assert np.abs(fit.predict([[0, 50], [0, 200]]) - 9.5).max() < 5
+
+
+@pytest.mark.parametrize("given_as", [np.asarray, lambda values: da.from_array(values, chunks=30)])
+def test_the_summary_says_which_degrees_swing(given_as, tmp_path):
+    nf.polynomial(given_as(DOSES), given_as(saturating(DOSES, 0))).save(tmp_path / "fit.nearfit")
+    fit = nf.load(tmp_path / "fit.nearfit")
+    assert fit.degree == 2
+    assert "ruled out  degrees 3, 4, 5, 6, for swinging" in fit.summary()
+    assert fit.findings["curved"].endswith("use lwr, or a log scale")
+
+
+@pytest.mark.parametrize(
+    ("coef", "noise"), [([1, 0, 0], 0), ([1, 0, 0], 0.3), ([1, 0, 0, 0], 0.3), ([1, 0, -9, 0], 0.1)]
+)
+def test_a_true_polynomial_keeps_its_degree_across_a_gap(coef, noise):
+    x = np.r_[np.linspace(-3.2, -2.5, 50), np.linspace(2.5, 3.2, 50)]
+    ys = np.polyval(coef, x) + noise * np.random.default_rng(0).normal(size=(50, x.size))
+    assert np.mean([nf.polynomial(x, y).degree == len(coef) - 1 for y in ys]) >= 0.9
 
 
 def test_automatic_ridge_with_more_columns_than_rows():

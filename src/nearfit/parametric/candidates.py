@@ -2,16 +2,17 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from nearfit.core.families import Family
 from nearfit.core.selection import Score, Selection, select
 from nearfit.core.validation import block_length, describe_folds, folds, folds_of_chunk
-from nearfit.data.arrays import Floats
+from nearfit.data.arrays import Floats, Indices
 from nearfit.data.options import is_auto, positive_number
 from nearfit.data.sample import Sample
+from nearfit.data.scale import subsample
 from nearfit.parametric.design import Design, Errors, Sums
 from nearfit.parametric.factor import Factor
 from nearfit.parametric.serial import Stretch, has_order, middle_of
@@ -19,6 +20,8 @@ from nearfit.parametric.serial import Stretch, has_order, middle_of
 # Validation charges a term twice the noise that it fits, and would add a useless one to a quarter of all fits.
 _LEAN_ON_DEGREE = 3.5
 _ROUNDING = 1e-13  # of y's unit; closer fits are equally exact
+_MOST_SWING = 0.25  # of the range of y
+_GAPS, _PROBES = 16, 33  # for each predictor, and in each gap
 
 
 def read_ridge(ridge: Any) -> float | None:
@@ -48,6 +51,64 @@ def _held_out_error(held: Sums, base: Floats, scores: Floats, filters: Floats) -
     )
     shifts = thetas[..., 0] - base
     return np.asarray(-2 * held.loglik - 2 * shifts @ held.gradient + np.sum(shifts @ gram * shifts, axis=1))
+
+
+class _Gaps(NamedTuple):
+    """Straight paths between the rows on either side of each predictor's widest gaps, where validation sees nothing."""
+
+    probes: Floats  # [predictor, gap, step]
+    distinct: Indices  # for each gap, the number of values of its predictor
+    low: float  # of y
+    high: float
+
+    @classmethod
+    def of(cls, pilot: Sample) -> "_Gaps":
+        # The gaps between some of the rows contain those between all, as long as the extremes are among them.
+        x = np.c_[subsample(pilot.x, 4096), pilot.x[:, np.r_[pilot.x.argmin(axis=1), pilot.x.argmax(axis=1)]]]
+        x, paths, distinct = x[:, np.lexsort(x)], [], []
+        for values in x:
+            levels, rows = np.unique(values, return_index=True)
+            widest = np.argsort(np.diff(levels))[-_GAPS:] if levels.size > 2 else rows[:0]  # a category has no between
+            paths.append(np.linspace(x[:, rows[widest]], x[:, rows[widest + 1]], _PROBES, axis=-1))
+            distinct += [levels.size] * widest.size
+        return cls(np.hstack(paths), np.array(distinct), pilot.y.min(), pilot.y.max())
+
+    def _curve(self, factor: Factor, ridge: float, noise: float) -> Floats:
+        """Its values and standard errors, as [2, gap, step]."""
+        theta, whitener = factor.solve(factor.penalty(ridge))
+        design = Design(factor.basis, self.probes.reshape(len(self.probes), -1))
+        se = np.sqrt(noise * factor.weight * design.squared_lengths(whitener))
+        return np.stack([design.times(theta), se]).reshape(2, -1, _PROBES)
+
+    def swings(self, factors: list[Factor], ridge: float, noise: float, underfits: bool) -> bool:
+        """Whether the curve goes far outside the range of y, and the data do not bear that out.
+
+        The `factors` are of its own degree, and then of the higher ones.
+        """
+        curve, degree = self._curve(factors[0], ridge, noise)[0], len(factors[0].basis.terms[-1])
+        ends, span = curve[:, [0, -1]], self.high - self.low
+        # A curve that is outside the range at the rows themselves is following a trend.
+        low, high = np.minimum(ends.min(axis=1), self.low), np.maximum(ends.max(axis=1), self.high)
+        swing = np.maximum(curve - high[:, None], low[:, None] - curve)
+        if not (far := swing > _MOST_SWING * span).any():
+            return False
+        # A close fit is no evidence either where the predictor has so few values that any y would get one.
+        if underfits or self.distinct[far.any(axis=1)].min() <= degree + 1:
+            return True
+        # Without a ridge, which would make the degrees agree by shrinking what sets them apart.
+        (_, own_se), *higher = (self._curve(factor, 0.0, noise) for factor in factors[:3])
+        # The next degree must agree. Symmetry can see to that, so the one after it must not clearly disagree.
+        doubts = [np.abs(other - curve) + k * se for (other, se), k in zip(higher, (1, -2), strict=False)]
+        doubt = np.max(doubts, axis=0) - _MOST_SWING * swing if doubts else 2 * own_se
+        return bool(doubt[far].max() > _MOST_SWING * span)
+
+
+def swinging_degrees(selection: Selection | None) -> list[int]:
+    """Those that validation preferred, but that swing out between the rows."""
+    if not selection or selection.parameter != "degree":
+        return []
+    barred = np.isinf(selection.validation_error)
+    return [] if barred[0] else selection.candidates[barred].tolist()  # squares of a vast y overflow too
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,9 +188,12 @@ class Candidates:
     def choose_degree(self, factor: Factor, ridge: float | None) -> Selection:
         """Lower degrees take the first terms, and so the first rotated terms too."""
         sizes = [factor.basis.size_up_to(degree) for degree in range(len(factor.basis.terms[-1]) + 1)]
+        factors = [factor.only(list(range(size))) for size in sizes]
         if ridge is None:
-            scores = dict(enumerate(self._ridges(factor.only(list(range(size))))[1] for size in sizes))
+            searches = [self._ridges(each) for each in factors]
+            ridges, scores = [search.chosen for search, _ in searches], dict(enumerate(score for _, score in searches))
         else:
+            ridges = [ridge] * len(sizes)
             filters = np.where(np.arange(sizes[-1]) < np.array(sizes)[:, None], 1.0, 0.0)
             found, interpolated = self._scores(factor, factor.whitener(factor.penalty(ridge)), filters)
             # No row can be validated by a fit that is bound to pass through it. Such rows may come with the
@@ -137,12 +201,19 @@ class Candidates:
             scores = {
                 degree: score for degree, score in enumerate(found) if interpolated[degree] <= interpolated[:2].max()
             }
-        return select(
-            "degree",
-            list(scores),
-            lambda degree: scores[int(degree)],
-            self._method,
-            self.unit,
-            lean=_LEAN_ON_DEGREE,
-            ascending=True,
-        )
+
+        def best() -> Selection:
+            return select("degree", list(scores), lambda degree: scores[int(degree)], self._method, self.unit,
+                          lean=_LEAN_ON_DEGREE, ascending=True)  # fmt: skip
+
+        if (selection := best()).chosen < 2:
+            return selection
+        gaps, noise = _Gaps.of(self.sample.pilot), min(score.noise for score in scores.values())
+        # Worse than the winner by more than chance, and by an amount that matters.
+        close = scores[int(selection.chosen)].training + 20 * noise + 1e-3 * scores[0].training
+        while (degree := int(selection.chosen)) > 1:
+            if not gaps.swings(factors[degree:], ridges[degree], noise, underfits=scores[degree].training > close):
+                break
+            scores[degree] = scores[degree]._replace(validation=math.inf)
+            selection = best()
+        return selection

@@ -11,6 +11,7 @@ import numpy as np
 from nearfit.core.families import Family
 from nearfit.data.arrays import Floats
 from nearfit.data.scale import subsample
+from nearfit.parametric.candidates import swinging_degrees
 
 if TYPE_CHECKING:
     from nearfit.parametric.least_squares import LinearFit
@@ -103,9 +104,8 @@ def findings(fit: "LinearFit") -> dict[str, str] | None:
         return {"two_values": "y has only two values, so its noise is not Gaussian: use logistic"}
     found = {}
     if _is_curved(fit):
-        found["curved"] = (
-            "the residuals follow a curve, so the model underfits: use a higher degree, more terms, or lwr"
-        )
+        remedy = "lwr, or a log scale" if swinging_degrees(fit.selection) else "a higher degree, more terms, or lwr"
+        found["curved"] = f"the residuals follow a curve, so the model underfits: use {remedy}"
     if rho := fit.serial_correlation:
         found["correlated"] = (
             f"neighbouring residuals are correlated ({rho:.2f}), so classical intervals are too narrow: use "

@@ -72,6 +72,12 @@ class Factor(NamedTuple):
         """The matrix S for which ‖Sθ‖² is the ridge penalty, which spares the intercept."""
         return math.sqrt(ridge) * self.standardiser()[int(self.basis.has_intercept) :] if ridge else None
 
+    def solve(self, penalty: Floats | None) -> tuple[Floats, Floats]:
+        """The least-squares θ, and the `whitener`."""
+        whitener = self.whitener(penalty)
+        scores = self.projection if penalty is None else whitener @ (self.projection @ self.triangle)
+        return (whitener * scores[:, None]).sum(axis=0), whitener
+
 
 def _lower(sums: Sums, shift: Floats | float = 0.0) -> Floats:
     size = sums.gradient.size

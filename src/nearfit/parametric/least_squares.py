@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, cast
 
 import numpy as np
@@ -126,7 +126,7 @@ class LinearFit(GlobalFit):
         if chunks := super()._settled().sample.chunks:
             with contextlib.suppress(ValueError):  # too few rows for any
                 vars(self)["findings"] = None
-                some = self._refitted(chunks.random)
+                some = replace(self._refitted(chunks.random), selection=self.selection)
                 vars(some)["serial_correlation"] = self.serial_correlation
                 vars(self)["findings"] = some.findings
         return self
@@ -204,9 +204,7 @@ class _Problem:
             selection = self.candidates.choose_ridge(factor)
             ridge = selection.chosen
         penalty = factor.penalty(ridge)
-        whitener = factor.whitener(penalty)
-        scores = whitener @ (factor.projection @ factor.triangle) if ridge else factor.projection
-        theta = (whitener * scores[:, None]).sum(axis=0)
+        theta, whitener = factor.solve(penalty)
         theta[0] += self.centre
         return selection, ridge, Solution.of(factor.basis, theta, whitener, penalty)
 

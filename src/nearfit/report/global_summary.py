@@ -5,6 +5,7 @@ import numpy as np
 from nearfit.core.fit import Fit
 from nearfit.core.table import Table
 from nearfit.data.words import count, listed
+from nearfit.parametric.candidates import swinging_degrees
 from nearfit.parametric.fit import GlobalFit
 from nearfit.parametric.least_squares import LinearFit
 from nearfit.parametric.logistic import LogisticFit
@@ -85,6 +86,11 @@ def global_lines(fit: Fit, facts: Facts) -> dict[str, str]:
         lines["dropped"] = f"{listed(fit.dropped)}, as dependent on earlier terms"
     if selection := facts["selection"]:
         lines["chosen by"] = selection_line(selection, _AT_ENDS[selection["parameter"]])
+    if swinging := swinging_degrees(fit.selection):
+        lines["ruled out"] = (
+            f"degree{'s' * (len(swinging) > 1)} {listed([*map(str, swinging)])}, for swinging far outside the range of "
+            "y between the rows, despite a closer fit at them: use lwr, or a log scale for a skewed predictor"
+        )
     freedom = f"{round(fit.df_residual, 1):,.10g} degrees of freedom"
     if isinstance(fit, LogisticFit):
         steps = count(facts["steps"], "step" if facts["solver"] == "newton" else "pass")
