@@ -345,6 +345,33 @@ def test_sound_residuals_seldom_raise_a_finding(rows):
     assert np.mean([bool(nf.polynomial(*cubic(rows, seed), degree=3).findings) for seed in range(200)]) <= 0.04
 
 
+@pytest.mark.parametrize("ridge", [0, 1e-9, "auto", 100])
+@pytest.mark.parametrize("shape", [(200, 1), (200, 3), (200, 30), (30_000, 3)])
+def test_a_curve_in_any_predictor_is_found(shape, ridge):
+    random = np.random.default_rng(0)
+    x = random.uniform(-1, 1, shape)
+    y = 2 * x[:, 0] + 4 * x[:, -1] ** 2 + random.normal(size=len(x))
+    assert "curved" in nf.linear(x, y, ridge=ridge).findings
+
+
+def test_a_curve_that_the_ridge_flattens_is_found():
+    assert "less ridge" in nf.polynomial(*cubic(200, 0), degree=3, ridge=1e3).findings["curved"]
+    assert "curved" not in nf.polynomial(*cubic(200, 0), degree=3, ridge="auto").findings
+
+
+@pytest.mark.parametrize("ridge", [0, "auto", 100])
+def test_straight_predictors_seldom_seem_curved(ridge):
+    fits = (nf.linear(*correlated(100, 10, seed)[:2], ridge=ridge) for seed in range(300))
+    assert np.mean(["curved" in fit.findings for fit in fits]) <= 0.02
+
+
+@pytest.mark.parametrize("shape", [(45, 40), (400, 60)])
+def test_the_summary_claims_no_test_of_curvature_that_was_not_made(shape):
+    summary = " ".join(nf.linear(*correlated(*shape)[:2], ridge=100).summary().split())
+    assert "too many to rule out a curve" in summary
+    assert "no sign of a missed curve" not in summary
+
+
 @given(SEEDS, st.integers(1, 3), st.integers(0, 4), st.sampled_from([0, 0.3]), st.integers(-40, 40))
 def test_shifting_scaling_and_reordering_change_nothing(seed, columns, degree, ridge, exponent):
     x, y, w = correlated(120, columns, seed)

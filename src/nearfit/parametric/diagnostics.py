@@ -4,6 +4,7 @@ A finding needs both evidence and a size that matters, or large samples would al
 """
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 _FEWEST = 12  # residual degrees of freedom
 _CHANCE = 0.002
 _GROUPS = 4
-_MOST_PREDICTORS = 50
+_MOST_PREDICTORS, _MOST_ROWS = 50, 20_000
 
 
 def standardised_residuals(fit: "LinearFit") -> Floats:
@@ -36,28 +37,68 @@ def _p_value(explained: float, terms: int, left: float, freedom: float) -> float
     return float(fdtrc(terms, freedom, explained / terms / (left / freedom))) if left > 0 else float(explained <= 0)
 
 
-def _is_curved(fit: "LinearFit") -> bool:
-    """Ramsey's test: do two higher powers of x, or of the fitted values, explain the residuals?"""
+def _is_exact(fit: "LinearFit") -> bool:
+    y = fit.sample.y
+    return bool(fit._noise * fit._unit < max(1e-12 * np.ptp(y), 1e-15 * np.abs(y).max(), 1e-300))
+
+
+def _explained_by_powers(fit: "LinearFit", along: Floats, degree: int) -> float:
+    """The part of Σ w·e² that the two powers above `degree` would take away from a fit without a ridge."""
+    if not np.ptp(along):
+        return 0.0
     design, whitener, weights = fit._design(), fit._solution.whitener, fit.sample.weights
-    alone = len(fit.sample.axes) == 1
-    along, degree = (fit.sample.x[0], len(fit._terms[-1])) if alone else (fit._own_eta, 1)
-    if not np.ptp(along) or fit.ridge:
-        return False
     along, columns = (along - along.mean()) / np.ptp(along), []
     for power in (lower := along ** (degree + 1)), lower * along:
         scores = design.sums(Family.GAUSSIAN, np.zeros(len(whitener)), power, weights, second=False).gradient
         left = power - design.times(whitener @ scores @ whitener)
         columns.append(np.sqrt(fit._weights) * left * (np.abs(left).max() > 1e-8 * np.abs(power).max()))
     added, residuals = np.array(columns).T, np.sqrt(fit._weights) * fit._errors
-    explained = float(np.sum(np.square(added @ np.linalg.lstsq(added, residuals)[0])))
-    rho = fit.serial_correlation
-    evidence = _p_value(explained * (1 - rho) / (1 + rho), 2, fit._squares - explained, fit.df_residual - 2)
-    return evidence < _CHANCE and explained > 0.01 * fit._squares
+    return float(np.sum(np.square(added @ np.linalg.lstsq(added, residuals)[0])))
+
+
+def _has_spare_rows(fit: "LinearFit") -> bool:
+    """Whether the same terms would leave enough residuals to test without a ridge."""
+    return fit.sample.rows - fit._solution.basis.size >= _FEWEST
+
+
+def would_find_curves(fit: "LinearFit") -> bool:
+    """Whether `findings` tests the curvature of every predictor."""
+    return _has_spare_rows(fit) and len(fit.sample.axes) <= _MOST_PREDICTORS
+
+
+def _is_curved(fit: "LinearFit") -> bool:
+    """Ramsey's test: do two higher powers of a predictor, or of the fitted values, explain the residuals?"""
+    if not _has_spare_rows(fit):
+        return False
+    sample, degree, rho = fit.sample, len(fit._terms[-1]), fit.serial_correlation
+    several, plain = len(sample.axes) > 1, fit
+    rows = np.unique(subsample(np.arange(sample.rows), _MOST_ROWS)) if several else np.arange(sample.rows)
+    if fit.ridge or rows.size < sample.rows:  # shrinkage leaves a trend in the residuals, which is no curve
+        plain = replace(fit, ridge=0.0)._refitted(sample.subset(rows))
+
+    def matters(explained: float, terms: int, left: float, freedom: float, tests: int = 1) -> bool:
+        evidence = _p_value(explained * (1 - rho) / (1 + rho), terms, left, freedom)
+        return evidence * tests < _CHANCE and explained > 0.01 * (explained + left)
+
+    def bends(along: Floats, degree: int, tests: int = 1) -> bool:
+        explained = _explained_by_powers(plain, along, degree)
+        return matters(explained, 2, plain._squares - explained, plain.df_residual - 2, tests)
+
+    if fit.ridge and degree > 1:  # the ridge may have flattened a curve that the terms could follow
+        solution, errors = plain._solution, fit._errors[rows] * (fit._unit / plain._unit)
+        sums = plain._design().sums(Family.GAUSSIAN, 0 * solution.theta, errors, plain.sample.weights, second=False)
+        lost = (solution.whitener @ sums.gradient)[solution.basis.size_up_to(1) :]
+        if lost.size and matters(float(lost @ lost), lost.size, plain._squares, plain.df_residual):
+            return True
+    if fit.ridge and _is_exact(plain):
+        return False
+    predictors = plain.sample.x[:_MOST_PREDICTORS]
+    return any(bends(x, degree, len(predictors)) for x in predictors) or (several and bends(plain._own_eta, 1))
 
 
 def _unevenness(fit: "LinearFit") -> tuple[str, float] | None:
     """Levene's test over quarters of the fitted values and of each predictor: the clearest case, and its ratio."""
-    sizes = subsample(np.sqrt(fit._weights) * np.abs(fit._errors), 20_000)
+    sizes = subsample(np.sqrt(fit._weights) * np.abs(fit._errors), _MOST_ROWS)
     names = [axis.name for axis in fit.sample.axes[:_MOST_PREDICTORS]]
     candidates = [*zip(names, fit.sample.x, strict=False), ("the fitted values", fit._own_eta)]
     findings = []
@@ -98,13 +139,14 @@ def _shape(residuals: Floats) -> str | None:
 def findings(fit: "LinearFit") -> dict[str, str] | None:
     """What is amiss and what to use instead, by kind; or None if the residuals are too few or too small to tell."""
     y = fit.sample.y
-    if fit.df_residual < _FEWEST or fit._noise * fit._unit < max(1e-12 * np.ptp(y), 1e-15 * np.abs(y).max(), 1e-300):
+    if fit.df_residual < _FEWEST or _is_exact(fit):
         return None
     if np.all((y == y.min()) | (y == y.max())):
         return {"two_values": "y has only two values, so its noise is not Gaussian: use logistic"}
     found = {}
     if _is_curved(fit):
         remedy = "lwr, or a log scale" if swinging_degrees(fit.selection) else "a higher degree, more terms, or lwr"
+        remedy = "less ridge, " * bool(fit.ridge and len(fit._terms[-1]) > 1) + remedy
         found["curved"] = f"the residuals follow a curve, so the model underfits: use {remedy}"
     if rho := fit.serial_correlation:
         found["correlated"] = (

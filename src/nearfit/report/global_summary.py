@@ -6,6 +6,7 @@ from nearfit.core.fit import Fit
 from nearfit.core.table import Table
 from nearfit.data.words import count, listed
 from nearfit.parametric.candidates import swinging_degrees
+from nearfit.parametric.diagnostics import would_find_curves
 from nearfit.parametric.fit import GlobalFit
 from nearfit.parametric.least_squares import LinearFit
 from nearfit.parametric.logistic import LogisticFit
@@ -105,8 +106,13 @@ def global_lines(fit: Fit, facts: Facts) -> dict[str, str]:
     if isinstance(fit, LogisticFit) and fit.serial_correlation:
         rho = fit.serial_correlation
         lines["noise"] = f'serially correlated, {rho:.2f} between neighbours, so use method="sandwich"'
-    if (found := facts.get("findings")) is not None:
-        remarks = found.values() or ["no sign of a missed curve, or of uneven, correlated or non-Gaussian noise"]
+    if isinstance(fit, LinearFit) and (found := facts["findings"]) is not None:
+        noise = "uneven, correlated or non-Gaussian noise"
+        remarks = found.values() or [
+            f"no sign of a missed curve, or of {noise}"
+            if would_find_curves(fit)
+            else f"no sign of {noise}; the terms are too many to rule out a curve"
+        ]
         lines |= {" " * k or "residuals": remark for k, remark in enumerate(remarks)}
     return lines
 
