@@ -309,6 +309,34 @@ def test_automatic_ridge_with_more_columns_than_rows():
     assert errors[0] < 1.3 * min(errors)
 
 
+@pytest.mark.parametrize("columns", [59, 100])
+def test_automatic_degree_with_more_columns_than_rows(columns):
+    x, y, _ = correlated(60, columns)
+    y = x[:, -1] / 100 + 0.01 * y
+    for ridge in "auto", 10:
+        assert_allclose(nf.polynomial(x, y, ridge=ridge).fitted, nf.linear(x, y, ridge=ridge).fitted)
+    with pytest.raises(ValueError, match=f'60 rows are too few .* {columns} predictors; pass ridge="auto"'):
+        nf.polynomial(x, y)
+    with pytest.warns(nf.NearfitWarning, match='the mean of y; pass ridge="auto"'):
+        assert nf.polynomial(x, y, collinear="drop").degree == 0
+
+
+@pytest.mark.parametrize(("skew", "noise"), [(1, 0.3), (1.5, 0.3), (1.5, 0.03), (2.5, 0.3)])
+def test_skewed_x_gives_neither_a_constant_nor_correlated_noise(skew, noise):
+    random = np.random.default_rng(0)
+    xs = random.lognormal(0, skew, (20, 2000))
+    fits = [nf.polynomial(x, np.log(x) + noise * random.normal(size=x.size)) for x in xs]
+    assert np.mean([fit.degree == 0 or fit.serial_correlation > 0 for fit in fits]) <= 0.1
+
+
+def test_skewed_x_keeps_real_correlation_and_a_real_constant():
+    random = np.random.default_rng(0)
+    x, noises = np.sort(random.lognormal(0, 1.5, 2000)), random.normal(size=(20, 2000))
+    fit = nf.polynomial(x, np.log(x) + signal.lfilter([0.3], [1, -0.6], noises[0]))
+    assert fit.serial_correlation == pytest.approx(0.6, abs=0.06)
+    assert np.mean([nf.polynomial(x, y).degree == 0 for y in noises]) >= 0.9
+
+
 def drifting(seed):
     x = np.linspace(0, 1, 400)
     return x, 3 * x + signal.lfilter([1], [1, -0.8], np.random.default_rng(seed).normal(0, 0.3, 400))
@@ -367,9 +395,9 @@ def test_straight_predictors_seldom_seem_curved(ridge):
 
 @pytest.mark.parametrize("shape", [(45, 40), (400, 60)])
 def test_the_summary_claims_no_test_of_curvature_that_was_not_made(shape):
-    summary = " ".join(nf.linear(*correlated(*shape)[:2], ridge=100).summary().split())
-    assert "too many to rule out a curve" in summary
-    assert "no sign of a missed curve" not in summary
+    summaries = " ".join(nf.linear(*correlated(*shape, seed)[:2], ridge=5).summary() for seed in range(5))
+    assert "too many to rule out a curve" in " ".join(summaries.split())
+    assert "no sign of a missed curve" not in summaries
 
 
 @given(SEEDS, st.integers(1, 3), st.integers(0, 4), st.sampled_from([0, 0.3]), st.integers(-40, 40))

@@ -20,6 +20,7 @@ from nearfit.parametric.serial import Stretch, has_order, middle_of
 # Validation charges a term twice the noise that it fits, and would add a useless one to a quarter of all fits.
 _LEAN_ON_DEGREE = 3.5
 _ROUNDING = 1e-13  # of y's unit; closer fits are equally exact
+_CLEAR = 20  # times the noise that one term fits, which is beyond chance
 _MOST_SWING = 0.25  # of the range of y
 _GAPS, _PROBES = 16, 33  # for each predictor, and in each gap
 
@@ -182,6 +183,16 @@ class Candidates:
         selection = select("ridge", list(fair), fair.__getitem__, self._method, self.unit)
         return selection, fair[selection.chosen]
 
+    def _capped(self, score: Score, factor: Factor, ridge: float) -> Score:
+        """Validated by leaving out each of some rows, where none counts as wrong by more than the range of y."""
+        pilot = self.sample.pilot
+        some = pilot.subset(subsample(np.arange(pilot.y.size), 20_000))
+        design, (theta, whitener) = Design(factor.basis, some.x), factor.solve(factor.penalty(ridge))
+        retained = 1 - design.squared_lengths(whitener) * (1 if some.weights is None else some.weights)
+        errors = np.minimum(np.abs(some.y - design.times(theta)) / retained.clip(1e-9), np.ptp(pilot.y))
+        validation = float(np.average(np.square(errors * (retained > 1e-9)), weights=some.weights))
+        return score._replace(validation=validation, noise=validation / self.sample.rows)
+
     def choose_ridge(self, factor: Factor) -> Selection:
         return self._ridges(factor)[0]
 
@@ -201,6 +212,20 @@ class Candidates:
             scores = {
                 degree: score for degree, score in enumerate(found) if interpolated[degree] <= interpolated[:2].max()
             }
+        noise = min(score.noise for score in scores.values())
+        selection = self._best_degree(scores, factors, ridges, noise)
+        closest = min(score.training + _LEAN_ON_DEGREE * noise * score.trace for score in scores.values())
+        if selection.chosen or self.block > 1 or closest + _CLEAR * noise >= scores[0].training:
+            return selection
+        # The constant fits clearly worse, and may have won only by the others' vast errors at a few far rows.
+        capped = {degree: self._capped(score, factors[degree], ridges[degree]) for degree, score in scores.items()}
+        return self._best_degree(capped, factors, ridges, noise)
+
+    def _best_degree(
+        self, scores: dict[int, Score], factors: list[Factor], ridges: list[float], noise: float
+    ) -> Selection:
+        """A winner that swings out between the rows gets an infinite validation error, and the choice is made again."""
+        scores = scores.copy()
 
         def best() -> Selection:
             return select("degree", list(scores), lambda degree: scores[int(degree)], self._method, self.unit,
@@ -208,9 +233,9 @@ class Candidates:
 
         if (selection := best()).chosen < 2:
             return selection
-        gaps, noise = _Gaps.of(self.sample.pilot), min(score.noise for score in scores.values())
+        gaps = _Gaps.of(self.sample.pilot)
         # Worse than the winner by more than chance, and by an amount that matters.
-        close = scores[int(selection.chosen)].training + 20 * noise + 1e-3 * scores[0].training
+        close = scores[int(selection.chosen)].training + _CLEAR * noise + 1e-3 * scores[0].training
         while (degree := int(selection.chosen)) > 1:
             if not gaps.swings(factors[degree:], ridges[degree], noise, underfits=scores[degree].training > close):
                 break

@@ -10,6 +10,7 @@ import numpy as np
 from nearfit.core.families import Family
 from nearfit.core.lazy import lazy
 from nearfit.core.selection import Selection
+from nearfit.core.warnings import warn
 from nearfit.data.arrays import Floats
 from nearfit.data.options import is_auto, true_or_false, whole_number
 from nearfit.data.sample import Sample
@@ -218,20 +219,26 @@ def linear(sample: Sample, intercept: Any, ridge: Any, collinear: Any) -> Linear
     return LinearFit(sample, selection, ridge, collinear, basis.terms, solution, problem.unit)._settled()
 
 
-def _highest_degree(sample: Sample) -> int:
+def _highest_degree(sample: Sample, ridge: float | None) -> int:
     """Of the candidates. Several predictors get twice as many rows as terms, and a few seconds for each 1e7 rows."""
     rows, predictors = sample.rows, len(sample.axes)
     most = rows - 1 if predictors == 1 else min(rows / 2, _MOST_AUTOMATIC_TERMS, math.sqrt(2e10 / min(rows, 10**7)))
     fitting = (degree for degree in range(_MOST_AUTOMATIC_DEGREE + 1) if math.comb(predictors + degree, degree) <= most)
-    return max([*fitting, int(rows > predictors + 1)])
+    return max([*fitting, int(ridge != 0 or rows > predictors + 1)])
 
 
 def polynomial(sample: Sample, degree: Any, ridge: Any, collinear: Any) -> PolynomialFit:
     ridge, drop, problem, by_degree = read_ridge(ridge), may_drop(collinear), _Problem.of(sample, True), None
     if is_auto(degree):
-        factor = problem.factor(
-            polynomial_basis(sample, _highest_degree(sample))[0], ridge, 0 if drop or len(sample.axes) == 1 else 2
-        )
+        if not (highest := _highest_degree(sample, ridge)) and min(sample.rows, len(sample.axes)) > 1:
+            cause = (
+                f"{sample.rows:,} rows are too few to validate any degree above 0 on {len(sample.axes):,} predictors"
+            )
+            remedy = 'pass ridge="auto", or use fewer predictors'
+            if not drop:
+                raise ValueError(f"{cause}; {remedy}")
+            warn(f"{cause}, so the fit is the mean of y; {remedy}")
+        factor = problem.factor(polynomial_basis(sample, highest)[0], ridge, 0 if drop or len(sample.axes) == 1 else 2)
         by_degree = problem.candidates.choose_degree(factor, ridge)
         degree = int(by_degree.chosen)
         factor = factor.only(list(range(factor.basis.size_up_to(degree))))

@@ -8,12 +8,13 @@ from nearfit.core.validation import neighbours_correlation
 from nearfit.data.arrays import Floats, Indices
 from nearfit.data.copying import limits_of
 from nearfit.data.sample import Sample
-from nearfit.parametric.basis import polynomial_basis
+from nearfit.parametric.basis import Basis, polynomial_basis
 from nearfit.parametric.design import Design
 from nearfit.parametric.factor import determined, factorise
 
 _STRETCH = 10_000  # rows
 _FEWEST = 30  # distinct x
+_UNEVEN = 0.25  # the farthest that x lies from where even steps would put it, as a share of its range
 
 
 def _middle_rows(x: Floats) -> Indices:
@@ -26,6 +27,22 @@ def _middle_rows(x: Floats) -> Indices:
 
 def _nearest(x: Floats, middle: float) -> Indices:
     return np.argpartition(np.abs(x - middle), _STRETCH)[:_STRETCH] if x.size > _STRETCH else np.arange(x.size)
+
+
+def _pilot(some: Sample, starts: Indices) -> tuple[Basis, Sample]:
+    """Flexible terms and their predictors, for sorted rows whose distinct x have these `starts`."""
+    levels, ranks = some.x[0, starts], (np.arange(starts.size) + 0.5) / starts.size
+    if np.abs((levels - levels[0]) / np.ptp(levels) - ranks).max() < _UNEVEN:
+        return polynomial_basis(some, min(starts.size // 8, 10))[0], some
+    # Powers of a skewed x cannot bend where the rows crowd. Those of its ranks can, wherever that is, but are jagged.
+    # Those of its logarithm, counted from just beyond either end, are smooth.
+    near = starts.size // 100 + 1
+    above, below = levels - levels[0], levels[-1] - levels
+    logs = np.log(above + above[near]) - np.log(below + below[-1 - near])
+    x = np.array([levels, ranks, logs]).repeat(np.diff(starts, append=some.rows), axis=1)
+    some = replace(some, x=x, axes=some.axes[:1] * len(x), limits=limits_of(x))
+    basis = polynomial_basis(some, min(starts.size // 30 + 1, 10))[0]
+    return basis.only([place for place, term in enumerate(basis.terms) if len(set(term)) < 2]), some
 
 
 def middle_of(sample: Sample) -> float | None:
@@ -67,7 +84,7 @@ class Stretch:
         starts = np.flatnonzero(np.diff(some.x[0], prepend=-np.inf))
         if starts.size < _FEWEST:
             return 0.0
-        basis, _ = polynomial_basis(some, min(starts.size // 8, 10))
+        basis, some = _pilot(some, starts)
         factor = determined(factorise(basis, some), some, False, 0)
         left = some.y - Design(factor.basis, some.x).times(factor.projection @ factor.whitener())
         if np.abs(left).max() < 1e-9:
