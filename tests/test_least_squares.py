@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+import dask.array as da
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -254,6 +255,51 @@ def test_automatic_degree_with_categories():
     assert "x[1]^2" in fit.dropped
 
 
+DOSES = np.repeat([0, 1, 3, 10, 30, 100, 300.0], 10)
+
+
+def saturating(x, seed, noise=0.5):
+    return 10 * x / (x + 5) + noise * np.random.default_rng(seed).normal(size=x.size)
+
+
+@pytest.mark.parametrize("noise", [0, 0.5])
+@pytest.mark.parametrize("ridge", [0, 1e-6, "auto"])
+@pytest.mark.parametrize(
+    "x",
+    [DOSES, np.repeat([0, 0.01, 0.1, 1, 10, 100], 6), np.r_[np.linspace(0, 8, 100), np.linspace(100, 108, 100)]],
+    ids=["doses", "dilutions", "clusters"],
+)
+def test_automatic_degree_does_not_swing_out_between_the_rows(x, ridge, noise):
+    for seed in range(10):
+        y = saturating(x, seed, noise)
+        curve = nf.polynomial(x, y, ridge=ridge).predict(np.linspace(0, x.max(), 500))
+        assert np.abs(curve - curve.clip(y.min(), y.max())).max() < 0.5 * np.ptp(y)
+
+
+def test_swings_are_also_ruled_out_on_several_predictors():
+    other = np.random.default_rng(1).uniform(-1, 1, 700)
+    fit = nf.polynomial(np.c_[other, np.tile(DOSES, 10)], saturating(np.tile(DOSES, 10), 0) + other)
+    assert np.abs(fit.predict([[0, 50], [0, 200]]) - 9.5).max() < 5
+
+
+@pytest.mark.parametrize("given_as", [np.asarray, lambda values: da.from_array(values, chunks=30)])
+def test_the_summary_says_which_degrees_swing(given_as, tmp_path):
+    nf.polynomial(given_as(DOSES), given_as(saturating(DOSES, 0))).save(tmp_path / "fit.nearfit")
+    fit = nf.load(tmp_path / "fit.nearfit")
+    assert fit.degree == 2
+    assert "ruled out  degrees 3, 4, 5, 6, for swinging" in fit.summary()
+    assert fit.findings["curved"].endswith("use lwr, or a log scale")
+
+
+@pytest.mark.parametrize(
+    ("coef", "noise"), [([1, 0, 0], 0), ([1, 0, 0], 0.3), ([1, 0, 0, 0], 0.3), ([1, 0, -9, 0], 0.1)]
+)
+def test_a_true_polynomial_keeps_its_degree_across_a_gap(coef, noise):
+    x = np.r_[np.linspace(-3.2, -2.5, 50), np.linspace(2.5, 3.2, 50)]
+    ys = np.polyval(coef, x) + noise * np.random.default_rng(0).normal(size=(50, x.size))
+    assert np.mean([nf.polynomial(x, y).degree == len(coef) - 1 for y in ys]) >= 0.9
+
+
 def test_automatic_ridge_with_more_columns_than_rows():
     x, y, _ = correlated(1040, 60)
     errors = [
@@ -261,6 +307,34 @@ def test_automatic_ridge_with_more_columns_than_rows():
         for ridge in ("auto", 0.1, 3, 100)
     ]
     assert errors[0] < 1.3 * min(errors)
+
+
+@pytest.mark.parametrize("columns", [59, 100])
+def test_automatic_degree_with_more_columns_than_rows(columns):
+    x, y, _ = correlated(60, columns)
+    y = x[:, -1] / 100 + 0.01 * y
+    for ridge in "auto", 10:
+        assert_allclose(nf.polynomial(x, y, ridge=ridge).fitted, nf.linear(x, y, ridge=ridge).fitted)
+    with pytest.raises(ValueError, match=f'60 rows are too few .* {columns} predictors; pass ridge="auto"'):
+        nf.polynomial(x, y)
+    with pytest.warns(nf.NearfitWarning, match='the mean of y; pass ridge="auto"'):
+        assert nf.polynomial(x, y, collinear="drop").degree == 0
+
+
+@pytest.mark.parametrize(("skew", "noise"), [(1, 0.3), (1.5, 0.3), (1.5, 0.03), (2.5, 0.3)])
+def test_skewed_x_gives_neither_a_constant_nor_correlated_noise(skew, noise):
+    random = np.random.default_rng(0)
+    xs = random.lognormal(0, skew, (20, 2000))
+    fits = [nf.polynomial(x, np.log(x) + noise * random.normal(size=x.size)) for x in xs]
+    assert np.mean([fit.degree == 0 or fit.serial_correlation > 0 for fit in fits]) <= 0.1
+
+
+def test_skewed_x_keeps_real_correlation_and_a_real_constant():
+    random = np.random.default_rng(0)
+    x, noises = np.sort(random.lognormal(0, 1.5, 2000)), random.normal(size=(20, 2000))
+    fit = nf.polynomial(x, np.log(x) + signal.lfilter([0.3], [1, -0.6], noises[0]))
+    assert fit.serial_correlation == pytest.approx(0.6, abs=0.06)
+    assert np.mean([nf.polynomial(x, y).degree == 0 for y in noises]) >= 0.9
 
 
 def drifting(seed):
@@ -297,6 +371,33 @@ def test_the_summary_says_what_the_residuals_contradict(noise, finding, remedy):
 @pytest.mark.parametrize("rows", [25, 400])
 def test_sound_residuals_seldom_raise_a_finding(rows):
     assert np.mean([bool(nf.polynomial(*cubic(rows, seed), degree=3).findings) for seed in range(200)]) <= 0.04
+
+
+@pytest.mark.parametrize("ridge", [0, 1e-9, "auto", 100])
+@pytest.mark.parametrize("shape", [(200, 1), (200, 3), (200, 30), (30_000, 3)])
+def test_a_curve_in_any_predictor_is_found(shape, ridge):
+    random = np.random.default_rng(0)
+    x = random.uniform(-1, 1, shape)
+    y = 2 * x[:, 0] + 4 * x[:, -1] ** 2 + random.normal(size=len(x))
+    assert "curved" in nf.linear(x, y, ridge=ridge).findings
+
+
+def test_a_curve_that_the_ridge_flattens_is_found():
+    assert "less ridge" in nf.polynomial(*cubic(200, 0), degree=3, ridge=1e3).findings["curved"]
+    assert "curved" not in nf.polynomial(*cubic(200, 0), degree=3, ridge="auto").findings
+
+
+@pytest.mark.parametrize("ridge", [0, "auto", 100])
+def test_straight_predictors_seldom_seem_curved(ridge):
+    fits = (nf.linear(*correlated(100, 10, seed)[:2], ridge=ridge) for seed in range(300))
+    assert np.mean(["curved" in fit.findings for fit in fits]) <= 0.02
+
+
+@pytest.mark.parametrize("shape", [(45, 40), (400, 60)])
+def test_the_summary_claims_no_test_of_curvature_that_was_not_made(shape):
+    summaries = " ".join(nf.linear(*correlated(*shape, seed)[:2], ridge=5).summary() for seed in range(5))
+    assert "too many to rule out a curve" in " ".join(summaries.split())
+    assert "no sign of a missed curve" not in summaries
 
 
 @given(SEEDS, st.integers(1, 3), st.integers(0, 4), st.sampled_from([0, 0.3]), st.integers(-40, 40))
