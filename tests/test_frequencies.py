@@ -140,3 +140,12 @@ def test_compare_leaves_copies_out_together():
         nf.compare(*(nf.lwr(np.tile(x, times), np.tile(y, times), tau=tau) for tau in (0.04, 0.2))) for times in (1, 2)
     )
     assert doubled.validation == pytest.approx(once.validation)
+
+
+@pytest.mark.parametrize("model", [nf.linear, nf.polynomial])
+def test_copies_of_rows_do_not_make_a_ridge_interpolate(model):
+    random = np.random.default_rng(0)
+    common = random.normal(size=60)
+    x, y = random.normal(size=(60, 100)) + common[:, None], 3 * common + random.normal(size=60)
+    once, doubled = (model(np.tile(x, (times, 1)), np.tile(y, times), ridge="auto") for times in (1, 2))
+    assert doubled.coef == pytest.approx(once.coef)

@@ -8,6 +8,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from nearfit.core.families import Family
+from nearfit.core.frequencies import without_copies
 from nearfit.core.lazy import lazy
 from nearfit.core.selection import Selection
 from nearfit.core.warnings import warn
@@ -24,6 +25,7 @@ from nearfit.parametric.fit import GlobalFit, Solution
 
 MOST_DEGREE = 100
 _MOST_AUTOMATIC_DEGREE, _MOST_AUTOMATIC_TERMS = 10, 300
+_MANY_ROWS = 50_000  # for each to have so little leverage that its copies cannot mislead validation
 _CHEAP_TO_REFINE = 100_000  # rows times terms
 
 
@@ -197,7 +199,8 @@ class _Problem:
 
     @lazy
     def candidates(self) -> Candidates:
-        return Candidates.of(self.sample, self.unit)
+        merged = without_copies(self.sample) if self.sample.rows < _MANY_ROWS else None
+        return Candidates.of(merged or self.sample, self.unit)
 
     def solve(self, factor: Factor, ridge: float | None) -> tuple[Selection | None, float, Solution]:
         selection = None
@@ -227,17 +230,21 @@ def _highest_degree(sample: Sample, ridge: float | None) -> int:
     return max([*fitting, int(ridge != 0 or rows > predictors + 1)])
 
 
+def _object_to_the_mean(sample: Sample, only_warn: bool) -> None:
+    """Where it is the only candidate for lack of rows, whatever the predictors could explain."""
+    if min(rows := sample.rows, predictors := len(sample.axes)) > 1:
+        cause = f"{rows:,} rows are too few to validate any degree above 0 on {predictors:,} predictors"
+        remedy = 'pass ridge="auto", or use fewer predictors'
+        if not only_warn:
+            raise ValueError(f"{cause}; {remedy}")
+        warn(f"{cause}, so the fit is the mean of y; {remedy}")
+
+
 def polynomial(sample: Sample, degree: Any, ridge: Any, collinear: Any) -> PolynomialFit:
     ridge, drop, problem, by_degree = read_ridge(ridge), may_drop(collinear), _Problem.of(sample, True), None
     if is_auto(degree):
-        if not (highest := _highest_degree(sample, ridge)) and min(sample.rows, len(sample.axes)) > 1:
-            cause = (
-                f"{sample.rows:,} rows are too few to validate any degree above 0 on {len(sample.axes):,} predictors"
-            )
-            remedy = 'pass ridge="auto", or use fewer predictors'
-            if not drop:
-                raise ValueError(f"{cause}; {remedy}")
-            warn(f"{cause}, so the fit is the mean of y; {remedy}")
+        if not (highest := _highest_degree(problem.candidates.sample, ridge)):
+            _object_to_the_mean(problem.candidates.sample, drop)
         factor = problem.factor(polynomial_basis(sample, highest)[0], ridge, 0 if drop or len(sample.axes) == 1 else 2)
         by_degree = problem.candidates.choose_degree(factor, ridge)
         degree = int(by_degree.chosen)
