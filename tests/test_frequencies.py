@@ -149,3 +149,9 @@ def test_copies_of_rows_do_not_make_a_ridge_interpolate(model):
     x, y = random.normal(size=(60, 100)) + common[:, None], 3 * common + random.normal(size=60)
     once, doubled = (model(np.tile(x, (times, 1)), np.tile(y, times), ridge="auto") for times in (1, 2))
     assert doubled.coef == pytest.approx(once.coef)
+
+
+def test_the_order_of_the_fits_does_not_change_their_validation():
+    shares = {"x": [0, 1, 2, 3], "y": [0.2, 0.6, 0.3, 0.7], "weights": [1000] * 4}
+    fits = nf.linear(**shares), nf.logistic(**shares)
+    assert nf.compare(*fits).validation == pytest.approx(nf.compare(*fits[::-1]).validation)

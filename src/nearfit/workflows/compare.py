@@ -16,6 +16,7 @@ from nearfit.core.validation import block_length, describe_folds, folds
 from nearfit.core.warnings import collected_warnings
 from nearfit.data.arrays import Floats, Indices
 from nearfit.data.sample import Coordinates, Sample
+from nearfit.data.ties import fingerprints
 from nearfit.local.fit import LocalFit
 from nearfit.parametric.perceptron import PerceptronFit
 
@@ -104,11 +105,13 @@ def _validate(fits: Sequence[Fit], share: Floats | float) -> tuple[list[Floats],
 
 def _for_validation(fits: Sequence[Fit]) -> tuple[Sequence[Fit], Floats | float]:
     """The fits to rows that can be left out, and what share of each row to leave out. It is the same for all."""
-    joint = replace(fits[0].sample, x=np.vstack([fit.sample.x for fit in fits]))
-    are_counts = any(fit._family != Family.GAUSSIAN for fit in fits)
-    if are_counts and needs_single_trials(joint):
+    of_counts = [fit for fit in fits if fit._family != Family.GAUSSIAN]
+    # Only ties matter, so one number can stand for all of a fit's predictors.
+    ties = np.array([fingerprints(fit.sample.x) >> 11 for fit in fits], np.float64)
+    joint = replace((of_counts or fits)[0].sample, x=ties)
+    if of_counts and needs_single_trials(joint):
         return [fit._refitted(in_single_trials(fit.sample)) for fit in fits], 1.0
-    return fits, share_left_out(joint, are_counts)
+    return fits, share_left_out(joint, bool(of_counts))
 
 
 def label(fit: Fit) -> str:
