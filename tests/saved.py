@@ -24,7 +24,7 @@ FRAME = pd.DataFrame(
         "visits": ROW * 7 % 5 + ROW // 12,
         "sold": np.where(np.cos(ROW**3) + ROW * 0.618 % 2 > 1, "yes", "no"),
     }
-)
+).assign(week=lambda frame: frame.day.array[ROW // 7 * 7])
 NEW = FRAME[5:11].assign(x=lambda frame: frame.x + 0.01)
 CHUNKS = dd.from_pandas(FRAME, npartitions=3)
 CASES = {
@@ -48,6 +48,9 @@ CASES = {
     "lwr_surface_chunks": lambda: nf.lwr("y ~ x + day", CHUNKS),
     "groups": lambda: nf.lowess("y ~ x", FRAME, by=["site"]),
     "linear_groups": lambda: nf.linear("y ~ day", FRAME, by=["site", "k"]),
+    "nameless": lambda: nf.lowess(FRAME.x.to_numpy(), FRAME.y),
+    "quoted": lambda: nf.linear("y ~ scale(`x`) + center((`z` > 0) + (day > '2024-03-08')) + C(week)", FRAME),
+    "zoned_groups": lambda: nf.linear("y ~ x", FRAME, by="week"),
 }
 
 
