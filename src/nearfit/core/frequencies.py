@@ -53,9 +53,9 @@ def _points_of_table(sample: Sample) -> Indices | None:
 
 def _points_of_copies(sample: Sample) -> Indices | None:
     """The same, if there are many x and rows that share one nearly always share their y too."""
-    if sample.chunks or np.diff(np.sort(fingerprints(sample.x))).all():
+    if sample.chunks or np.diff(np.sort(prints := fingerprints(sample.x))).all():
         return None
-    sizes = np.bincount(points := _numbered(sample.x))
+    _, points, sizes = np.unique(prints, return_inverse=True, return_counts=True)
     differing = _cells(points, sample.y) - sizes.size
     return points if sizes.size > _FEW_POINTS and differing <= 0.1 * np.count_nonzero(sizes > 1) else None
 
@@ -96,9 +96,9 @@ def in_single_trials(sample: Sample) -> Sample:
     return replace(sample.subset(rows.repeat(pieces)), y=y.repeat(pieces), weights=each)
 
 
-def without_copies(sample: Sample) -> Sample | None:
-    """With the copies merged, if it has any."""
-    return None if (points := _points_of_copies(sample)) is None else _merged(sample, points)
+def without_copies(sample: Sample) -> Sample:
+    """With the copies merged, or the sample itself if it has none."""
+    return sample if (points := _points_of_copies(sample)) is None else _merged(sample, points)
 
 
 def for_validation(sample: Sample) -> Sample:
@@ -107,4 +107,4 @@ def for_validation(sample: Sample) -> Sample:
         return in_single_trials(sample)
     if (points := _points_of_table(sample)) is not None:
         return _merged(sample, points)
-    return without_copies(sample) or sample
+    return without_copies(sample)

@@ -35,7 +35,7 @@ def _validated(fit: Callable[..., Fitted], sample: Sample, family: Family, **smo
         if family != Family.GAUSSIAN:
             recast = for_validation(sample)
         elif len(sample.axes) > 1 or sample.rows < _POOLED:
-            recast = without_copies(sample) or sample
+            recast = without_copies(sample)
     if recast is sample:
         return fit(sample, **smoothing)
     with collected_warnings():

@@ -199,8 +199,7 @@ class _Problem:
 
     @lazy
     def candidates(self) -> Candidates:
-        merged = without_copies(self.sample) if self.sample.rows < _MANY_ROWS else None
-        return Candidates.of(merged or self.sample, self.unit)
+        return Candidates.of(without_copies(self.sample) if self.sample.rows < _MANY_ROWS else self.sample, self.unit)
 
     def solve(self, factor: Factor, ridge: float | None) -> tuple[Selection | None, float, Solution]:
         selection = None

@@ -166,7 +166,7 @@ class LikelihoodFit(LocalFit):
     @property
     def sigma(self) -> float:
         """The square root of the dispersion: 1 if y varies as much as its family says."""
-        unit = 1.0 if are_whole(self.sample.y) else self._trial  # the weights of rates count as given
+        unit = 1.0 if self._trial == 1 or are_whole(self.sample.y) else self._trial  # a rate's weight counts as given
         return math.sqrt(unit * self._scatter[0].sum() / self._scatter[1].sum())
 
     @lazy
